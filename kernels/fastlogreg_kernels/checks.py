@@ -1,0 +1,67 @@
+"""What the kernels need of their arguments, and the errors for arguments that fall short."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .backends import compiled
+
+Array = NDArray[Any]
+
+NO_VECTOR = np.empty(0)  # stands for an optional argument that is left out
+NO_TABLE = np.empty((0, 0))
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
+
+def real_array(values: ArrayLike, name: str) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
+    return array
+
+
+def vector(values: ArrayLike, name: str, length: int) -> Array:
+    array = real_array(values, name)
+    if array.shape != (length,):
+        raise ValueError(f"{name} must have shape ({length},), not {array.shape}.")
+    return array
+
+
+def optional_vector(values: ArrayLike | None, name: str, length: int) -> Array:
+    return NO_VECTOR if values is None else vector(values, name, length)
+
+
+def doubles(values: Array) -> Array:
+    """`values` as the kernels take a vector, copied only if need be."""
+    return values if values.dtype == FLOATS[0] and values.flags.carray else np.require(values, np.float64, "CA")
+
+
+def is_readable(X: Array) -> bool:
+    """Whether the dense kernels can read this matrix where it lies."""
+    return X.dtype in FLOATS and X.flags.aligned and X.itemsize in X.strides
+
+
+def row_major(X: Array) -> Array:
+    """`X` with contiguous rows, in the smaller float type that holds it exactly, copied only if need be."""
+    if is_readable(X) and X.strides[1] == X.itemsize:
+        return X
+    return np.array(X, np.float32 if np.can_cast(X.dtype, np.float32) else np.float64, order="C")
+
+
+def csr_parts(X: Any) -> tuple[Array, Array, Array]:
+    """The arrays of a SciPy CSR matrix, as the kernels take them. Their values are not checked."""
+    data, indices, indptr = real_array(X.data, "X"), np.asarray(X.indices), np.asarray(X.indptr)
+    if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
+        raise TypeError("The index arrays of X must hold integers.")
+    if data.ndim != 1 or indices.shape != data.shape or indptr.shape != (X.shape[0] + 1,):
+        raise ValueError("X is corrupt: the lengths of its data, indices and indptr do not fit its shape.")
+    integer = np.int32 if indices.dtype == indptr.dtype == np.int32 else np.int64
+    real = np.float32 if np.can_cast(data.dtype, np.float32) else np.float64
+    return np.require(data, real, "CA"), np.require(indices, integer, "CA"), np.require(indptr, integer, "CA")
+
+
+def check_indices(indices: Array, indptr: Array, n_columns: int) -> None:
+    if not compiled.is_valid_csr(indices, indptr, n_columns):
+        raise ValueError("X is corrupt: a column index is out of range, or indptr does not rise within its data.")

@@ -1,0 +1,102 @@
+"""From the scores of a tile of rows to their loss, residuals and curvature."""
+
+from math import nan
+
+from .compiler import helper, kernel
+from .primitives import at, row, stack
+from .scalar import decay, log_above_one, row_loss, row_residual, sigmoid_derivative
+from .types import Index, Pointer, PointerOut, Table, TableOut, Vector, VectorOut
+from .vectors import add_up
+
+TILE = 256  # the most rows that a link takes at once
+
+
+@helper
+def start_scores(z: PointerOut, rows: Index, intercept: float, offset: Vector, first: Index) -> None:
+    for i in range(rows):
+        z[i] = intercept + offset[first + i] if offset.shape[0] else intercept
+
+
+@helper
+def logistic_link(
+    z: PointerOut, rows: Index, first: Index, y: Vector, weight: Vector, curvature: VectorOut
+) -> float:
+    """Overwrite the scores of the rows from `first` on with weighted residuals, and return their loss.
+
+    The loss is NaN if a score is not finite or a label lies outside [0, 1].
+    """
+    losses: PointerOut = stack(TILE)
+    bends: PointerOut = stack(TILE)
+    labels: Pointer = at(y, first)
+    for i in range(rows):
+        score: float = z[i]
+        label: float = labels[i]
+        loss: float = row_loss(score, label)
+        losses[i] = loss if label * (1.0 - label) >= 0.0 else nan
+        bends[i] = sigmoid_derivative(score)
+        z[i] = row_residual(score, label)
+    if weight.shape[0]:
+        weights: Pointer = at(weight, first)
+        for i in range(rows):
+            losses[i] *= weights[i]
+            bends[i] *= weights[i]
+            z[i] *= weights[i]
+    if curvature.shape[0]:
+        out: PointerOut = at(curvature, first)
+        for i in range(rows):
+            out[i] = bends[i]
+    return add_up(losses, rows)
+
+
+@helper
+def softmax_link(
+    z: TableOut, column: Index, rows: Index, first: Index, y: Vector, weight: Vector, offset: Table, proba: TableOut
+) -> float:
+    """As `logistic_link`, for the scores `z[class, column:]`. `y` holds class numbers.
+
+    `proba[class, row]` receives the probabilities, unless it is empty.
+    """
+    tops: PointerOut = stack(TILE)
+    sums: PointerOut = stack(TILE)
+    losses: PointerOut = stack(TILE)
+    weights: PointerOut = stack(TILE)
+    labels: Pointer = at(y, first)
+    for i in range(rows):
+        tops[i], sums[i], losses[i] = -1.7e308, 0.0, 0.0
+        weights[i] = weight[first + i] if weight.shape[0] else 1.0
+    for k in range(z.shape[0]):
+        scores: PointerOut = at(row(z, k), column)
+        for i in range(rows if offset.shape[0] else 0):
+            scores[i] += offset[first + i, k]
+        for i in range(rows):
+            tops[i] = scores[i] if scores[i] > tops[i] else tops[i]
+    for k in range(z.shape[0]):
+        scores = at(row(z, k), column)
+        label: float = 1.0 * k
+        for i in range(rows):
+            behind: float = tops[i] - scores[i]
+            losses[i] += (1.0 if labels[i] == label else 0.0) * behind
+            scores[i] = decay(behind)
+            sums[i] += scores[i]
+    for i in range(rows):
+        losses[i] = (losses[i] + log_above_one(sums[i])) * weights[i]
+        sums[i] = 1.0 / sums[i]
+    for k in range(z.shape[0]):
+        scores = at(row(z, k), column)
+        label = 1.0 * k
+        if proba.shape[0]:
+            out: PointerOut = at(row(proba, k), first)
+            for i in range(rows):
+                out[i] = scores[i] * sums[i]
+        for i in range(rows):
+            scores[i] = (scores[i] * sums[i] - (1.0 if labels[i] == label else 0.0)) * weights[i]
+    return add_up(losses, rows)
+
+
+@kernel
+def softmax_residuals(z: TableOut, y: Vector, weight: Vector, offset: Table, proba: TableOut) -> float:
+    """`softmax_link` over all of `z[class, row]`, for scores that BLAS has computed."""
+    loss: float = 0.0
+    for first in range(0, z.shape[1], TILE):
+        loss += softmax_link(z, first, min(TILE, z.shape[1] - first), first, y, weight, offset, proba)
+    return loss

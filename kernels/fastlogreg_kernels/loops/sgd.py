@@ -1,0 +1,135 @@
+"""One epoch of stochastic gradient descent, over the rows named in `order`.
+
+Each step is w <- soft_threshold((1 - eta * l2) * w - eta * s * (p - y) * x, eta * l1), and the
+intercept, which is last in `coef`, moves by -eta * s * (p - y).
+"""
+
+from math import nan
+
+from .compiler import helper, kernel
+from .csr import rows_are_valid
+from .primitives import LANES, at, clamp, load, prefetch, row, splat, store
+from .scalar import row_loss, row_residual, soft_threshold
+from .types import (
+    Index, IntegerPointer, Integers, Lanes, Matrix, PointerOut, Positions, RealPointer, Reals, Vector, VectorOut,
+)
+from .vectors import dot
+
+AHEAD = 8  # how many steps early a shuffled row is prefetched
+SMALLEST_SCALE = 1e-120  # leaves room for weights of 1e180 to be stored divided by the scale
+
+
+@kernel
+def sgd_epoch_dense(
+    X: Matrix, y: Vector, weight: Vector, order: Positions, coef: VectorOut, eta: float, l1: float, l2: float
+) -> float:
+    """Update `coef`, and return the summed loss of the rows, each as it was met. Rows must be contiguous."""
+    steps, d = order.shape[0], X.shape[1]
+    if d > 1 and X.strides[1] != X.itemsize:
+        return nan
+    w: PointerOut = at(coef, 0)
+    keep: Lanes = splat(1.0 - eta * l2)
+    threshold: Lanes = splat(eta * l1)
+    intercept: float = w[d]
+    loss: float = 0.0
+    whole = d & -LANES
+    for step in range(steps):
+        i, later = order[step], order[min(step + AHEAD, steps - 1)]
+        coming: RealPointer = row(X, later)
+        prefetch(at(y, 0), later)
+        prefetch(at(weight, 0), later)
+        x: RealPointer = row(X, i)
+        z: float = intercept + dot(x, w, d)
+        s: float = weight[i] if weight.shape[0] else 1.0
+        move: float = eta * s * row_residual(z, y[i])
+        for j in range(0, whole, LANES):
+            prefetch(coming, j)
+            moved: Lanes = keep * load(w, j, LANES) - splat(move) * load(x, j, LANES)
+            store(w, j, LANES, moved - clamp(moved, threshold))
+        prefetch(coming, whole)
+        prefetch(coming, d - 1)
+        if whole < d:
+            moved = keep * load(w, whole, d - whole) - splat(move) * load(x, whole, d - whole)
+            store(w, whole, d - whole, moved - clamp(moved, threshold))
+        intercept -= move
+        loss += s * row_loss(z, y[i])
+    w[d] = intercept
+    return loss
+
+
+@helper
+def settle(state: PointerOut, live: PointerOut, count: Index, scale: float, owed: float) -> Index:
+    """Apply the pending penalty to the `count` live weights. Returns how many are not yet zero."""
+    kept = 0
+    for k in range(count):
+        j = int(live[k])
+        state[2 * j] = scale * soft_threshold(state[2 * j], owed - state[2 * j + 1])
+        state[2 * j + 1] = -1.0 if state[2 * j] == 0.0 else 0.0
+        live[kept] = live[k]
+        kept += state[2 * j] != 0.0
+    return kept
+
+
+@kernel
+def sgd_epoch_csr(
+    data: Reals, indices: Integers, indptr: Integers, y: Vector, weight: Vector, order: Positions,
+    coef: VectorOut, eta: float, l1: float, l2: float, scratch: VectorOut,
+) -> float:
+    """As `sgd_epoch_dense`, at the cost of each row's non-zeros. `scratch` holds 3 values a column.
+
+    The penalty is applied lazily. All weights share one scale factor, and beside each stands the
+    threshold that it has paid, out of the total owed. Before the scale underflows, the weights that are
+    not zero are settled; they are listed in `live`, and the others are marked by a payment of -1.
+    An index out of range returns NaN and leaves `coef` as it was.
+    """
+    steps, d = order.shape[0], coef.shape[0] - 1
+    state: PointerOut = at(scratch, 0)
+    live: PointerOut = at(scratch, 2 * d)
+    for j in range(d):
+        state[2 * j], state[2 * j + 1], live[j] = coef[j], 0.0, j
+    count = settle(state, live, d, 1.0, 0.0)
+    intercept: float = coef[d]
+    scale: float = 1.0
+    owed: float = 0.0
+    loss: float = 0.0
+    if not rows_are_valid(indices, indptr, 0, indptr.shape[0] - 1, d):
+        return nan
+    for step in range(steps):
+        prefetch(at(indptr, 0), order[min(step + 2 * AHEAD, steps - 1)])
+        later = order[min(step + AHEAD, steps - 1)]
+        prefetch(at(y, 0), later)
+        prefetch(at(weight, 0), later)
+        for k in range(indptr[later], indptr[later + 1] + 7, 8):
+            prefetch(at(data, 0), k)
+            prefetch(at(indices, 0), k)
+        i = order[step]
+        values: RealPointer = at(data, indptr[i])
+        columns: IntegerPointer = at(indices, indptr[i])
+        size = indptr[i + 1] - indptr[i]
+        z: float = 0.0
+        for k in range(size):
+            pair: PointerOut = at(state, 2 * columns[k])
+            if pair[1] < 0.0:
+                live[count] = columns[k]
+                count += 1
+            current: float = soft_threshold(pair[0], owed - pair[1])
+            pair[0], pair[1] = current, owed
+            z += current * values[k]
+        z = intercept + scale * z
+        s: float = weight[i] if weight.shape[0] else 1.0
+        move: float = eta * s * row_residual(z, y[i])
+        intercept -= move
+        loss += s * row_loss(z, y[i])
+        scale *= 1.0 - eta * l2
+        owed += eta * l1 / scale
+        move /= scale
+        for k in range(size):
+            state[2 * columns[k]] -= move * values[k]
+        if scale < SMALLEST_SCALE:
+            count = settle(state, live, count, scale, owed)
+            scale, owed = 1.0, 0.0
+    settle(state, live, count, scale, owed)
+    for j in range(d):
+        coef[j] = state[2 * j]
+    coef[d] = intercept
+    return loss
