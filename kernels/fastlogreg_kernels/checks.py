@@ -35,19 +35,27 @@ def optional_vector(values: ArrayLike | None, name: str, length: int) -> Array:
 
 def doubles(values: Array) -> Array:
     """`values` as the kernels take a vector, copied only if need be."""
-    return values if values.dtype == FLOATS[0] and values.flags.carray else np.require(values, np.float64, "CA")
+    return values if values.dtype == FLOATS[0] and values.flags.c_contiguous and values.flags.aligned else np.require(values, np.float64, "CA")
 
 
 def is_readable(X: Array) -> bool:
     """Whether the dense kernels can read this matrix where it lies."""
-    return X.dtype in FLOATS and X.flags.aligned and X.itemsize in X.strides
+    return X.dtype in FLOATS and X.flags.aligned and (X.itemsize in X.strides or not X.size)
+
+
+def float_type(dtype: np.dtype[Any]) -> type:
+    """The smaller float type that holds these values exactly."""
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+
+
+def readable(X: Array) -> Array:
+    """`X` as the dense kernels can read it, copied only if need be."""
+    return X if is_readable(X) else np.array(X, float_type(X.dtype))
 
 
 def row_major(X: Array) -> Array:
-    """`X` with contiguous rows, in the smaller float type that holds it exactly, copied only if need be."""
-    if is_readable(X) and X.strides[1] == X.itemsize:
-        return X
-    return np.array(X, np.float32 if np.can_cast(X.dtype, np.float32) else np.float64, order="C")
+    """As `readable`, with contiguous rows."""
+    return X if is_readable(X) and X.strides[1] == X.itemsize else np.array(X, float_type(X.dtype), order="C")
 
 
 def csr_parts(X: Any) -> tuple[Array, Array, Array]:
@@ -58,7 +66,7 @@ def csr_parts(X: Any) -> tuple[Array, Array, Array]:
     if data.ndim != 1 or indices.shape != data.shape or indptr.shape != (X.shape[0] + 1,):
         raise ValueError("X is corrupt: the lengths of its data, indices and indptr do not fit its shape.")
     integer = np.int32 if indices.dtype == indptr.dtype == np.int32 else np.int64
-    real = np.float32 if np.can_cast(data.dtype, np.float32) else np.float64
+    real = float_type(data.dtype)
     return np.require(data, real, "CA"), np.require(indices, integer, "CA"), np.require(indptr, integer, "CA")
 
 

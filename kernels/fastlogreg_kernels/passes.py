@@ -46,7 +46,7 @@ def loss_grad(
             if parts:
                 loss += compiled.loss_grad_csr(*parts[:2], parts[2][rows.start : rows.stop + 1], *rest)
             else:
-                loss += compiled.loss_grad_dense(X[rows] if in_place else checks.row_major(X[rows]), *rest)
+                loss += compiled.loss_grad_dense(checks.readable(X[rows]), *rest)
         return loss, grad
 
     work = n + (4 * len(parts[0]) if parts else X.size)

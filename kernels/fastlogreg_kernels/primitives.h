@@ -43,27 +43,25 @@ FLR_INLINE double flr_from_bits(int64_t b) { double x; memcpy(&x, &b, 8); return
 #  define flr_load32(p, count) _mm512_cvtps_pd(_mm256_maskz_loadu_ps(FLR_MASK(count), p))
 #  define flr_store64(p, count, v) _mm512_mask_storeu_pd(p, FLR_MASK(count), v)
 #  define flr_total(v) _mm512_reduce_add_pd(v)
-#  define flr_clamp(v, limit) _mm512_max_pd(_mm512_min_pd(v, limit), -(limit))
+#  define flr_larger _mm512_max_pd
+#  define flr_smaller _mm512_min_pd
 #elif FLR_LANES == 4
 #  define FLR_MASK(count) _mm_cmpgt_epi32(_mm_set1_epi32((int)(count)), _mm_setr_epi32(0, 1, 2, 3))
 #  define FLR_WIDE_MASK(count) _mm256_cvtepi32_epi64(FLR_MASK(count))
 #  define flr_load64(p, count) ((count) >= 4 ? _mm256_loadu_pd(p) : _mm256_maskload_pd(p, FLR_WIDE_MASK(count)))
 #  define flr_load32(p, count) _mm256_cvtps_pd((count) >= 4 ? _mm_loadu_ps(p) : _mm_maskload_ps(p, FLR_MASK(count)))
 #  define flr_store64(p, count, v) ((count) >= 4 ? _mm256_storeu_pd(p, v) : _mm256_maskstore_pd(p, FLR_WIDE_MASK(count), v))
-#  define flr_clamp(v, limit) _mm256_max_pd(_mm256_min_pd(v, limit), -(limit))
+#  define flr_larger _mm256_max_pd
+#  define flr_smaller _mm256_min_pd
 FLR_INLINE double flr_total(flr_lanes v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 #else
 FLR_INLINE flr_lanes flr_load64(const double *p, int64_t count) { flr_lanes v = {0}; FLR_EACH(count) FLR_LANE(v, i) = p[i]; return v; }
 FLR_INLINE flr_lanes flr_load32(const float *p, int64_t count) { flr_lanes v = {0}; FLR_EACH(count) FLR_LANE(v, i) = p[i]; return v; }
 FLR_INLINE void flr_store64(double *p, int64_t count, flr_lanes v) { FLR_EACH(count) p[i] = FLR_LANE(v, i); }
 FLR_INLINE double flr_total(flr_lanes v) { double sum = 0; FLR_EACH(FLR_LANES) sum += FLR_LANE(v, i); return sum; }
-FLR_INLINE flr_lanes flr_clamp(flr_lanes v, flr_lanes limit) {
-    FLR_EACH(FLR_LANES) {
-        double high = FLR_LANE(limit, i), x = FLR_LANE(v, i) < high ? FLR_LANE(v, i) : high;
-        FLR_LANE(v, i) = x > -high ? x : -high;
-    }
-    return v;
-}
+#  define FLR_CHOOSE(test) FLR_EACH(FLR_LANES) FLR_LANE(a, i) = FLR_LANE(a, i) test FLR_LANE(b, i) ? FLR_LANE(a, i) : FLR_LANE(b, i)
+FLR_INLINE flr_lanes flr_larger(flr_lanes a, flr_lanes b) { FLR_CHOOSE(>); return a; }
+FLR_INLINE flr_lanes flr_smaller(flr_lanes a, flr_lanes b) { FLR_CHOOSE(<); return a; }
 #endif
 
 /* The x86-64 microarchitecture level of this processor, or 1 where that cannot be asked. */

@@ -1,9 +1,9 @@
 """The scalar functions over whole arrays. `out` may be the input itself."""
 
 from .compiler import kernel
-from .primitives import LANES, at, load, splat, total
+from .primitives import LANES, at, load, row, splat, total
 from .scalar import decay, log_sigmoid, sigmoid, sigmoid_derivative, soft_threshold
-from .types import Index, Lanes, Reals, RealsOut, VectorOut
+from .types import Index, Lanes, Pointer, PointerOut, Reals, RealsOut, Table, TableOut, VectorOut
 
 COARSE = 67108864.0  # adding 2**26 rounds to multiples of 2**-26, whose sums are exact
 
@@ -36,6 +36,16 @@ def map_soft_threshold(w: Reals, t: Reals, out: RealsOut) -> None:
     else:
         for i in range(w.shape[0]):
             out[i] = soft_threshold(w[i], t[i])
+
+
+@kernel
+def both_probabilities(z: Table, out: TableOut) -> None:
+    """out[row] = (sigmoid(-z), sigmoid(z)), for a single column of scores."""
+    scores: Pointer = row(z, 0)
+    pairs: PointerOut = row(out, 0)
+    for i in range(z.shape[0]):
+        score: float = scores[i]
+        pairs[2 * i], pairs[2 * i + 1] = sigmoid(-score), sigmoid(score)
 
 
 @kernel

@@ -13,7 +13,7 @@ from .types import (
 )
 from .vectors import add_multiple, add_up
 
-SPARSE_TILE = 32
+SPARSE_TILE = 64
 
 
 @helper
@@ -45,6 +45,24 @@ def sparse_dot(values: RealPointer, columns: IntegerPointer, size: Index, w: Poi
     for k in range(size & -4, size):
         s0 += values[k] * w[columns[k]]
     return (s0 + s1) + (s2 + s3)
+
+
+@helper
+def sparse_add(
+    factor: float, values: RealPointer, columns: IntegerPointer, size: Index, out: PointerOut, ahead: Index
+) -> None:
+    """out += factor * row, prefetching the entries `ahead` of it."""
+    for k in range(0, size & -4, 4):
+        prefetch(values, ahead + k)
+        prefetch(columns, ahead + k)
+        # Read all four first: a load that follows a store may have to wait for that store's address.
+        j0, j1, j2, j3 = columns[k], columns[k + 1], columns[k + 2], columns[k + 3]
+        out[j0] += factor * values[k]
+        out[j1] += factor * values[k + 1]
+        out[j2] += factor * values[k + 2]
+        out[j3] += factor * values[k + 3]
+    for k in range(size & -4, size):
+        out[columns[k]] += factor * values[k]
 
 
 @helper
@@ -88,19 +106,8 @@ def loss_grad_csr(
         loss += logistic_link(z, rows, first, y, weight, curvature)
         ahead = starts[rows] - starts[0]
         for i in range(rows):
-            residual: float = z[i]
-            values: RealPointer = at(data, starts[i])
-            columns: IntegerPointer = at(indices, starts[i])
             size = starts[i + 1] - starts[i]
-            for k in range(0, size & -4, 4):
-                prefetch(values, ahead + k)
-                prefetch(columns, ahead + k)
-                out[columns[k]] += residual * values[k]
-                out[columns[k + 1]] += residual * values[k + 1]
-                out[columns[k + 2]] += residual * values[k + 2]
-                out[columns[k + 3]] += residual * values[k + 3]
-            for k in range(size & -4, size):
-                out[columns[k]] += residual * values[k]
+            sparse_add(z[i], at(data, starts[i]), at(indices, starts[i]), size, out, ahead)
         out[d] += add_up(z, rows)
     return loss
 
@@ -133,11 +140,12 @@ def softmax_loss_grad_csr(
 
 
 @kernel
-def scores_csr(data: Reals, indices: Integers, indptr: Integers, coef: Table, out: TableOut) -> None:
-    """out[row, class] = the row's score under `coef[column, class]`."""
+def scores_csr(data: Reals, indices: Integers, indptr: Integers, coef: Table, out: TableOut) -> float:
+    """out[row, class] = the row's score under `coef[column, class]`. Returns their sum."""
     for i in range(indptr.shape[0] - 1):
         start, size = indptr[i], indptr[i + 1] - indptr[i]
         if coef.shape[1] == 1:
             out[i, 0] = coef[coef.shape[0] - 1, 0] + sparse_dot(at(data, start), at(indices, start), size, row(coef, 0))
         else:
             class_scores(at(data, start), at(indices, start), size, coef, row(out, i))
+    return add_up(row(out, 0), out.shape[0] * out.shape[1])

@@ -87,7 +87,9 @@ def by_rows(X: Matrix) -> bool:
 def tile_rows(X: Matrix) -> Index:
     if not by_rows(X):
         return TILE
-    return min(TILE, max(4, (TILE_BYTES // (X.itemsize * X.shape[1] + 1)) & -16))
+    row_bytes = X.itemsize * X.shape[1] + 1
+    fewest = 32 if row_bytes < 4096 else 4  # a vectorised link is worth leaving the first cache for
+    return min(TILE, max(fewest, (TILE_BYTES // row_bytes) & -32))
 
 
 @helper
@@ -148,8 +150,8 @@ def softmax_loss_grad_dense(
 
 
 @kernel
-def scores_dense(X: Matrix, coef: Table, out: TableOut) -> None:
-    """out[row, class] = the row's score under `coef[class]`."""
+def scores_dense(X: Matrix, coef: Table, out: TableOut) -> float:
+    """out[row, class] = the row's score under `coef[class]`. Returns their sum."""
     n, d = X.shape[0], X.shape[1]
     z: PointerOut = stack(TILE)
     step = tile_rows(X)
@@ -161,3 +163,4 @@ def scores_dense(X: Matrix, coef: Table, out: TableOut) -> None:
             add_product(X, first, rows, False, row(coef, k), z)
             for i in range(rows):
                 out[first + i, k] = z[i]
+    return add_up(row(out, 0), n * coef.shape[0])

@@ -4,7 +4,7 @@ from math import nan
 
 from .compiler import helper, kernel
 from .primitives import at, row, stack
-from .scalar import decay, log_above_one, row_loss, row_residual, sigmoid_derivative
+from .scalar import decay, log_above_one, row_loss, row_residual, slope
 from .types import Index, Pointer, PointerOut, Table, TableOut, Vector, VectorOut
 from .vectors import add_up
 
@@ -26,25 +26,24 @@ def logistic_link(
     The loss is NaN if a score is not finite or a label lies outside [0, 1].
     """
     losses: PointerOut = stack(TILE)
-    bends: PointerOut = stack(TILE)
+    decays: PointerOut = stack(TILE)
     labels: Pointer = at(y, first)
+    for i in range(rows):  # short loops let the processor overlap more rows
+        decays[i] = decay(abs(z[i]))
     for i in range(rows):
-        score: float = z[i]
         label: float = labels[i]
-        loss: float = row_loss(score, label)
+        loss: float = row_loss(z[i], decays[i], label)
         losses[i] = loss if label * (1.0 - label) >= 0.0 else nan
-        bends[i] = sigmoid_derivative(score)
-        z[i] = row_residual(score, label)
+        z[i] = row_residual(z[i], decays[i], label)
     if weight.shape[0]:
         weights: Pointer = at(weight, first)
         for i in range(rows):
             losses[i] *= weights[i]
-            bends[i] *= weights[i]
             z[i] *= weights[i]
     if curvature.shape[0]:
         out: PointerOut = at(curvature, first)
         for i in range(rows):
-            out[i] = bends[i]
+            out[i] = slope(decays[i])
     return add_up(losses, rows)
 
 

@@ -117,17 +117,23 @@ def total(_: Any, values: Any) -> Any:
     return types.float64(_lanes), emit
 
 
-@intrinsic
-def clamp(_: Any, values: Any, limit: Any) -> Any:
-    """Each lane, held within plus and minus its limit."""
-
+def _choice(comparison: str) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        vector, high = args
-        low = builder.fneg(high)
-        vector = builder.select(builder.fcmp_ordered("<", vector, high), vector, high)
-        return builder.select(builder.fcmp_ordered(">", vector, low), vector, low)
+        return builder.select(builder.fcmp_ordered(comparison, *args), *args)
 
     return _lanes(_lanes, _lanes), emit
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """The larger of each pair of lanes."""
+    return _choice(">")
+
+
+@intrinsic
+def smaller(_: Any, a: Any, b: Any) -> Any:
+    """The smaller of each pair of lanes."""
+    return _choice("<")
 
 
 @intrinsic

@@ -16,10 +16,12 @@ def decay(a: float) -> float:
     rounded: float = x * 1.4426950408889634 + ROUNDER
     k: float = rounded - ROUNDER
     r: float = (x - k * LN2_HIGH) - k * LN2_LOW
-    p: float = (2.510038549551032e-08 * r + 2.7620088445409746e-07) * r + 2.7557268459997064e-06
-    p = ((p * r + 2.4801521295954376e-05) * r + 0.00019841269863053618) * r + 0.0013888888917213717
-    p = ((p * r + 0.008333333333330062) * r + 0.04166666666662413) * r + 0.16666666666666669
-    p = ((p * r + 0.5000000000000001) * r + 1.0) * r + 1.0
+    r2: float = r * r  # two short chains of products overlap, where one long chain would wait
+    odd: float = (2.510038549551032e-08 * r2 + 2.7557268459997064e-06) * r2 + 0.00019841269863053618
+    odd = (odd * r2 + 0.008333333333330062) * r2 + 0.16666666666666669
+    even: float = (2.7620088445409746e-07 * r2 + 2.4801521295954376e-05) * r2 + 0.0013888888917213717
+    even = (even * r2 + 0.04166666666662413) * r2 + 0.5000000000000001
+    p: float = ((odd * r + even) * r2 + r) + 1.0
     # 2**(k + 64) is always a normal number; the last factor, 2**-64, underflows gradually.
     return p * from_bits(((to_bits(rounded) + 1087) & 2047) << 52) * 5.421010862427522e-20
 
@@ -29,10 +31,12 @@ def log1p_unit(x: float) -> float:
     """log(1 + x) for 0 <= x <= 1, as 2 atanh(u / 2) with a Chebyshev fit in u**2."""
     u: float = x / (1.0 + 0.5 * x)
     t: float = u * u
-    p: float = (7.707617574664846e-08 * t + 1.6786076519288395e-07) * t + 9.156091926262446e-07
-    p = ((p * t + 4.063154360856609e-06) * t + 1.8781213458201444e-05) * t + 8.877826873111747e-05
-    p = ((p * t + 0.00043402778744976297) * t + 0.0022321428568053718) * t + 0.012500000000004558
-    return u + u * (t * (p * t + 0.08333333333333333))
+    t2: float = t * t
+    odd: float = (7.707617574664846e-08 * t2 + 9.156091926262446e-07) * t2 + 1.8781213458201444e-05
+    odd = (odd * t2 + 0.00043402778744976297) * t2 + 0.012500000000004558
+    even: float = (1.6786076519288395e-07 * t2 + 4.063154360856609e-06) * t2 + 8.877826873111747e-05
+    even = (even * t2 + 0.0022321428568053718) * t2 + 0.08333333333333333
+    return u + (u * t) * (odd * t + even)
 
 
 @helper
@@ -41,6 +45,12 @@ def log_above_one(x: float) -> float:
     biased: Bits = (to_bits(x) >> 52) & 2047
     exponent: float = from_bits(to_bits(ROUNDER) + biased) - (ROUNDER + 1023.0)
     return exponent * 0.6931471805599453 + log1p_unit(x * from_bits(((2046 - biased) & 2047) << 52) - 1.0)
+
+
+@helper
+def slope(e: float) -> float:
+    """The sigmoid's derivative at z, given e = decay(abs(z))."""
+    return e / (1.0 + e * (2.0 + e))
 
 
 @inline
@@ -59,8 +69,7 @@ def log_sigmoid(z: float) -> float:
 @inline
 def sigmoid_derivative(z: float) -> float:
     """sigmoid(z) * sigmoid(-z)."""
-    e: float = decay(abs(z))
-    return e / (1.0 + e * (2.0 + e))
+    return slope(decay(abs(z)))
 
 
 @inline
@@ -71,14 +80,16 @@ def soft_threshold(w: float, t: float) -> float:
 
 
 @helper
-def row_loss(z: float, y: float) -> float:
-    """The log loss of a score. It is NaN if the score is not finite, which is how passes find bad data."""
+def row_loss(z: float, e: float, y: float) -> float:
+    """The log loss of the score z, given e = decay(abs(z)).
+
+    It is NaN if the score is not finite, which is how passes find bad data.
+    """
     positive: float = z if z > 0.0 else 0.0
-    return log1p_unit(decay(abs(z))) + (1.0 - y) * positive + y * (positive - z) + 0.0 * z
+    return log1p_unit(e) + ((1.0 - y) * positive + y * (positive - z) + 0.0 * z)
 
 
 @helper
-def row_residual(z: float, y: float) -> float:
+def row_residual(z: float, e: float, y: float) -> float:
     """sigmoid(z) - y, without cancellation where the row is predicted well."""
-    e: float = decay(abs(z))
     return ((1.0 - y) - y * e if z >= 0.0 else (1.0 - y) * e - y) / (1.0 + e)

@@ -8,14 +8,15 @@ from math import nan
 
 from .compiler import helper, kernel
 from .csr import rows_are_valid
-from .primitives import LANES, at, clamp, load, prefetch, row, splat, store
-from .scalar import row_loss, row_residual, soft_threshold
+from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, store
+from .scalar import decay, row_loss, row_residual, soft_threshold
 from .types import (
     Index, IntegerPointer, Integers, Lanes, Matrix, PointerOut, Positions, RealPointer, Reals, Vector, VectorOut,
 )
 from .vectors import dot
 
 AHEAD = 8  # how many steps early a shuffled row is prefetched
+CACHED_COLUMNS = 200_000  # beyond this, the weights are prefetched too
 SMALLEST_SCALE = 1e-120  # leaves room for weights of 1e180 to be stored divided by the scale
 
 
@@ -29,7 +30,8 @@ def sgd_epoch_dense(
         return nan
     w: PointerOut = at(coef, 0)
     keep: Lanes = splat(1.0 - eta * l2)
-    threshold: Lanes = splat(eta * l1)
+    high: Lanes = splat(eta * l1)
+    low: Lanes = splat(-eta * l1)
     intercept: float = w[d]
     loss: float = 0.0
     whole = d & -LANES
@@ -41,18 +43,19 @@ def sgd_epoch_dense(
         x: RealPointer = row(X, i)
         z: float = intercept + dot(x, w, d)
         s: float = weight[i] if weight.shape[0] else 1.0
-        move: float = eta * s * row_residual(z, y[i])
+        e: float = decay(abs(z))
+        move: float = eta * s * row_residual(z, e, y[i])
         for j in range(0, whole, LANES):
             prefetch(coming, j)
             moved: Lanes = keep * load(w, j, LANES) - splat(move) * load(x, j, LANES)
-            store(w, j, LANES, moved - clamp(moved, threshold))
+            store(w, j, LANES, moved - larger(smaller(moved, high), low))
         prefetch(coming, whole)
         prefetch(coming, d - 1)
         if whole < d:
             moved = keep * load(w, whole, d - whole) - splat(move) * load(x, whole, d - whole)
-            store(w, whole, d - whole, moved - clamp(moved, threshold))
+            store(w, whole, d - whole, moved - larger(smaller(moved, high), low))
         intercept -= move
-        loss += s * row_loss(z, y[i])
+        loss += s * row_loss(z, e, y[i])
     w[d] = intercept
     return loss
 
@@ -92,17 +95,21 @@ def sgd_epoch_csr(
     scale: float = 1.0
     owed: float = 0.0
     loss: float = 0.0
-    if not rows_are_valid(indices, indptr, 0, indptr.shape[0] - 1, d):
-        return nan
     for step in range(steps):
         prefetch(at(indptr, 0), order[min(step + 2 * AHEAD, steps - 1)])
         later = order[min(step + AHEAD, steps - 1)]
         prefetch(at(y, 0), later)
         prefetch(at(weight, 0), later)
-        for k in range(indptr[later], indptr[later + 1] + 7, 8):
-            prefetch(at(data, 0), k)
-            prefetch(at(indices, 0), k)
+        for k in range(0, min(indptr[later + 1] - indptr[later], 512) + 7, 8):
+            prefetch(at(data, indptr[later]), k)
+            prefetch(at(indices, indptr[later]), k)
+        following = order[min(step + 2, steps - 1)]
+        if d > CACHED_COLUMNS and 0 <= indptr[following] <= indptr[following + 1] <= indices.shape[0]:
+            for k in range(indptr[following], indptr[following + 1]):
+                prefetch(state, 2 * indices[k])
         i = order[step]
+        if not rows_are_valid(indices, indptr, i, 1, d):
+            return nan
         values: RealPointer = at(data, indptr[i])
         columns: IntegerPointer = at(indices, indptr[i])
         size = indptr[i + 1] - indptr[i]
@@ -117,9 +124,10 @@ def sgd_epoch_csr(
             z += current * values[k]
         z = intercept + scale * z
         s: float = weight[i] if weight.shape[0] else 1.0
-        move: float = eta * s * row_residual(z, y[i])
+        e: float = decay(abs(z))
+        move: float = eta * s * row_residual(z, e, y[i])
         intercept -= move
-        loss += s * row_loss(z, y[i])
+        loss += s * row_loss(z, e, y[i])
         scale *= 1.0 - eta * l2
         owed += eta * l1 / scale
         move /= scale

@@ -1,0 +1,11 @@
+"""Storage. `Dense` and `Sparse` hold features, and a `Dataset` joins them to labels, weights and offsets.
+
+Solvers ask a dataset for little more than a sum over its blocks and a sample of its rows.
+"""
+
+from .dataset import Block, Dataset
+from .dense import Dense
+from .features import Array, Features, Frame, Moments
+from .sparse import Sparse
+
+__all__ = ["Array", "Block", "Dataset", "Dense", "Features", "Frame", "Moments", "Sparse"]

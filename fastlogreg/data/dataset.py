@@ -1,0 +1,128 @@
+"""Features with their labels, weights and offsets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogreg_kernels.backends import compiled
+
+from .features import Array, Features, Frame, Moments, Result
+
+GOLDEN = (5**0.5 - 1) / 2
+
+
+class Block(NamedTuple):
+    """Some rows of a dataset, ready for the kernels."""
+
+    features: Features
+    y: Array
+    weight: Array
+    offset: Array
+    start: int
+
+    def weighted(self, values: Array) -> Array:
+        return values * self.weight if len(self.weight) else values
+
+
+@dataclass
+class Tally:
+    """The work done on a dataset and on all that are derived from it."""
+
+    work: int = 0
+
+
+@dataclass
+class Dataset:
+    features: Features
+    y: Array  # class numbers, as float64
+    weight: Array  # empty if every row counts once
+    offset: Array  # empty if there is none; one column a class if multinomial
+    class_totals: Array  # the weight of each class
+    n_threads: int
+    tally: Tally = field(default_factory=Tally)
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.class_totals.sum())
+
+    @property
+    def n_scores(self) -> int:
+        """The scores that a model gives each row: one for two classes, and otherwise one a class."""
+        return 1 if len(self.class_totals) == 2 else len(self.class_totals)
+
+    def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
+        """One pass: each thread runs `task` on its own blocks. The results come in a fixed order."""
+        self.tally.work += self.features.work
+        if effort * self.features.work < 400_000 and self._whole is not None:
+            return [task(iter((self._whole,)))]
+        return self.features.map_blocks(lambda rows: task(map(self.block, rows)), self.n_threads, effort, *row_limits)
+
+    def block(self, rows: slice) -> Block:
+        return Block(self.features.block(rows), self.y[rows], self.weight[rows], self.offset[rows], rows.start)
+
+    @cached_property
+    def _whole(self) -> Block | None:
+        """Small data are cut into a block, and converted if need be, only once."""
+        return self.block(slice(0, len(self.y))) if self.features.work < 400_000 else None
+
+    def moments(self, frame: Frame, weigh: Callable[[Block], Array] | None = None) -> Moments:
+        """The columns' moments under the row weights, times `weigh(block)` if that is given."""
+
+        def weighted(block: Block) -> tuple[Features, Array]:
+            return block.features, block.weighted(weigh(block) if weigh else np.ones(len(block.y)))
+
+        return merge_moments(self.map(lambda blocks: self.features.moments(map(weighted, blocks), frame), 2))
+
+    def gram(self, frame: Frame) -> Array:
+        """The Gram matrix of the columns and the intercept, under the row weights."""
+        size = len(frame.unit)
+
+        def collect(blocks: Iterator[Block]) -> Array:
+            half = np.zeros((size, size))
+            for block in blocks:
+                n = len(block.y)
+                block.features.add_gram(np.arange(n), block.weighted(np.ones(n)), frame, half, np.zeros(size))
+            return half
+
+        half = sum(self.map(collect, 4, 4 * size))
+        return half + half.T
+
+    def draw(self, size: int) -> tuple[Array, Array]:
+        """About `size` rows, spread over the data in proportion to weight, and the weight each stands for."""
+        n = len(self.y)
+        if len(self.weight):
+            rows, shares = thin(self.weight, size / self.total_weight, 0.0, 0)
+            return rows, shares * self.weight[rows]
+        size = min(size, n)
+        strata = np.arange(size)
+        jitter = strata * GOLDEN
+        jitter -= np.floor(jitter)  # never repeats, so periodic rows cannot line up with it
+        return ((strata + jitter) * (n / size)).astype(np.int64) if size < n else strata, np.full(size, n / size)
+
+    def sample(self, size: int) -> "Dataset":
+        """A copy of about `size` rows, weighted to stand for all."""
+        rows, weight = self.draw(size)
+        y, offset = self.y[rows], self.offset[rows] if len(self.offset) else self.offset
+        totals = np.bincount(y.astype(np.intp), weight, len(self.class_totals))
+        return replace(self, features=self.features.take(rows), y=y, weight=weight, offset=offset, class_totals=totals)
+
+    def take_columns(self, columns: Array) -> "Dataset":
+        return replace(self, features=self.features.take_columns(columns, self.n_threads))
+
+
+def thin(importance: Array, rate: float, floor: float, seed: int) -> tuple[Array, Array]:
+    """Rows drawn with probability min(1, rate * importance + floor), and how many rows each stands for."""
+    rows, shares = np.empty(len(importance), np.int64), np.empty(len(importance))
+    count = compiled.thin(importance, rate, floor, (0.5 + seed * 2**0.5) % 1, rows, shares)
+    return rows[:count], shares[:count]
+
+
+def merge_moments(parts: list[Moments]) -> Moments:
+    merged = parts[0]
+    for part in parts[1:]:
+        sums = merged.total + part.total, merged.sums + part.sums, merged.squares + part.squares
+        merged = Moments(*sums, np.maximum(merged.span, part.span))
+    return merged

@@ -1,0 +1,119 @@
+"""What every kind of feature matrix offers.
+
+`params` has shape (classes, columns + 1), with the intercepts last; a binary model has one row.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from fastlogreg_kernels.checks import Array
+from fastlogreg_kernels.passes import THREAD_WORK
+from fastlogreg_kernels.threads import map_shares
+
+Result = TypeVar("Result")
+
+BLOCK_WORK = 1_000_000  # a block this large repays a call, and can be read again from the last cache
+
+
+class Frame(NamedTuple):
+    """Columns seen as (x - centre) * unit. The last entry is the intercept's: a unit of 1, or 0 for none."""
+
+    centre: Array
+    unit: Array
+
+    def take(self, columns: Array) -> "Frame":
+        kept = np.append(columns, -1)
+        return Frame(self.centre[kept], self.unit[kept])
+
+
+class Moments(NamedTuple):
+    """Weighted sums of the columns and of their squares, and their largest squares, all in a frame."""
+
+    total: float
+    sums: Array
+    squares: Array
+    span: Array
+
+
+class Features(ABC):
+    shape: tuple[int, int]
+    work: int  # the cost of a pass, in dense values read
+    row_size: float  # values stored in an average row
+    product_cost: float  # of one term of a Gram matrix, in dense values read
+
+    def map_blocks(
+        self,
+        task: Callable[[Iterator[slice]], Result],
+        n_threads: int,
+        effort: float = 1,
+        min_rows: int = 1,
+        max_rows: int = 1 << 18,
+    ) -> list[Result]:
+        """Run `task` once in each thread, on that thread's blocks of rows. `effort` counts in passes."""
+        n = self.shape[0]
+        worthwhile = 1 + int(effort * self.work // (THREAD_WORK + 4 * effort * self.shape[1]))
+        return map_shares(task, n, min(self.block_rows(min_rows), max_rows), min(n_threads, worthwhile, n))
+
+    def block_rows(self, min_rows: int) -> int:
+        return max(min_rows, BLOCK_WORK * self.shape[0] // self.work)
+
+    def arrange(self, params: Array) -> Array:
+        """`params` in the memory order that this storage's kernels read."""
+        return params
+
+    @abstractmethod
+    def block(self, rows: slice) -> Self:
+        """These rows, ready for the methods below `take_columns`."""
+
+    @abstractmethod
+    def take(self, rows: Array) -> Self:
+        """A copy of these rows."""
+
+    @abstractmethod
+    def take_columns(self, columns: Array, n_threads: int = 1) -> Self:
+        """A copy of these columns."""
+
+    @abstractmethod
+    def landmarks(self, rows: Array) -> tuple[Array, Array]:
+        """A typical value of each column in these rows, and the furthest that any lies from it."""
+
+    @abstractmethod
+    def first_non_finite(self) -> tuple[int, int, float] | None:
+        """The row, column and value of the first NaN or infinity."""
+
+    @abstractmethod
+    def scores(self, params: Array, out: Array) -> float:
+        """out[row, class] = the row's score. Returns a number that is finite only if they all are."""
+
+    @abstractmethod
+    def add_loss_grad(
+        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array
+    ) -> float:
+        """Add the gradient to `grad` and return the loss.
+
+        Unless it is empty, `bends[class, row]` receives the probabilities, or p * (1 - p) if binary.
+        """
+
+    @abstractmethod
+    def moments(self, weighted_blocks: Iterator[tuple[Self, Array]], frame: Frame) -> Moments:
+        """The moments over some of this matrix's blocks, each with its row weights."""
+
+    @abstractmethod
+    def reach(self, frame: Frame) -> Array:
+        """Each row's squared length in the frame."""
+
+    @abstractmethod
+    def add_gram(self, rows: Array, weight: Array, frame: Frame, half: Array, span: Array) -> None:
+        """Add to `half`, such that half + half.T is the weighted Gram matrix of these rows in the frame."""
+
+
+def middle(rows: Array) -> Array:
+    """Roughly each column's median, and always one of its values: medians of three, taken twice."""
+    rows = rows[np.arange(9) * len(rows) // 9]
+    for third in (3, 1):
+        a, b, c = rows[:third], rows[third : 2 * third], rows[2 * third :]
+        rows = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+    return rows[0].astype(np.float64)

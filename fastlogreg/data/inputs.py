@@ -1,0 +1,164 @@
+"""The door: turn what the user passes into storage, or refuse it with the cause.
+
+A plain numeric array takes one cheap check, and the first pass finds out whether it is finite.
+Everything else goes to scikit-learn's validation.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from fastlogreg_kernels import checks
+from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
+
+from .dataset import Dataset
+from .dense import Dense
+from .features import Array, Features
+from .sparse import Sparse
+
+SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted instead of sorted
+
+
+def as_features(X: Any) -> Features:
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
+        return Dense(X)
+    if sp.issparse(X):
+        return _as_sparse(X)
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise ValueError("X has masked values. Fill them in, or drop their rows.")
+    X = check_array(X, ensure_all_finite=False, input_name="X")
+    return Dense(X if X.dtype.kind in "fiub" else checks.real_array(X if X.dtype != object else X.astype(float), "X"))
+
+
+def _as_sparse(X: Any) -> Sparse:
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "fiub":
+        check_array(X, accept_sparse=True, input_name="X")
+    if X.format == "csc":  # SciPy's conversions trust the indices
+        checks.check_indices(*checks.csr_parts(X.T)[1:], X.shape[0])
+    elif X.format == "bsr":
+        type(X)((X.data, X.indices, X.indptr), X.shape, copy=True).check_format()
+    elif X.format == "coo":
+        X = sp.coo_array((X.data, X.coords), X.shape)
+    data, indices, indptr = checks.csr_parts(X.tocsr())
+    checks.check_indices(indices, indptr, X.shape[1])
+    return Sparse(data, indices, indptr, X.shape[1])
+
+
+def refuse_non_finite(features: Features) -> None:
+    """Called once a pass has given NaN, to say why."""
+    if found := features.first_non_finite():
+        row, column, value = found
+        kind = "NaN" if np.isnan(value) else "infinity"
+        raise ValueError(f"Input X contains {kind}, first at row {row}, column {column}. Drop or fill in such values.")
+    raise ValueError("The scores overflowed: X, the weights or the offsets hold values too large for float64.")
+
+
+def encode_labels(y: Any, n: int) -> tuple[Array, Array, Array]:
+    """The sorted classes, each row's class number as float64, and each class's count."""
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    if type(y) is not np.ndarray or y.ndim != 1:
+        y = column_or_1d(y, warn=True)
+    if len(y) != n:
+        raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {n}, y has {len(y)}.")
+    if y.dtype.kind in "iubf":
+        low, high = y.min(), y.max()
+        if abs(float(low)) < 2**31 and float(high) - float(low) < SMALL_LABELS:
+            codes = y.astype(np.float64)
+            if y.dtype.kind != "f" or np.array_equal(codes, np.rint(codes)):
+                return _count_labels(codes, int(low), int(high), y.dtype)
+    try:
+        classes = np.array(sorted(set(y.tolist())), y.dtype) if y.dtype.kind in "OUS" else np.unique(y)
+    except TypeError:
+        raise ValueError("y mixes labels of different types, or has missing labels.") from None
+    check_classification_targets(check_array(classes, ensure_2d=False, dtype=None, input_name="y"))
+    numbers = class_numbers(y, classes)
+    return classes, numbers.astype(np.float64), np.bincount(numbers).astype(np.float64)
+
+
+def class_numbers(y: Array, classes: Array) -> Array:
+    if y.dtype.kind != "O":
+        return np.searchsorted(classes, y)
+    number = {label: k for k, label in enumerate(classes)}
+    return np.fromiter(map(number.__getitem__, y), np.intp, len(y))
+
+
+def _count_labels(codes: Array, low: int, high: int, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
+    if low:
+        codes -= low
+    if high - low == 1:
+        ones = codes.sum()
+        return np.array([low, high], dtype), codes, np.array([len(codes) - ones, ones])
+    whole = codes.astype(np.intp)
+    counts = np.bincount(whole)
+    present = np.flatnonzero(counts)
+    if len(present) < len(counts):
+        codes = (np.cumsum(counts > 0) - 1.0)[whole]
+    return (present + low).astype(dtype), codes, counts[present].astype(np.float64)
+
+
+def as_weights(sample_weight: Any, n: int) -> Array:
+    if sample_weight is None:
+        return NO_VECTOR
+    weight = _per_row(sample_weight, "sample_weight", (n,))
+    if weight.min() < 0:
+        raise ValueError(f"Negative values in sample_weight are not allowed, first at row {np.argmax(weight < 0)}.")
+    return weight
+
+
+def as_offsets(offset: Any, n: int, n_classes: int) -> Array:
+    if offset is None:
+        return NO_VECTOR if n_classes == 2 else NO_TABLE
+    return _per_row(offset, "offset", (n,) if n_classes == 2 else (n, n_classes))
+
+
+def _per_row(values: Any, name: str, shape: tuple[int, ...]) -> Array:
+    if np.isscalar(values):
+        values = np.full(shape, values)
+    if type(values) is not np.ndarray or values.dtype.kind not in "fiub" or not np.isfinite(values).all():
+        values = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
+    if values.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {values.shape}.")
+    return checks.doubles(values)
+
+
+def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+    """The factor on each class's rows. "balanced" gives every class the same total weight."""
+    if class_weight == "balanced":
+        return np.divide(totals.sum() / np.count_nonzero(totals), totals, out=np.zeros(len(totals)), where=totals > 0)
+    labels = classes.tolist()
+    if (unknown := class_weight.keys() - set(labels)) and not class_weight.keys() >= set(labels):
+        raise ValueError(f"class_weight names {list(unknown)}, which are not among the classes {labels}.")
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError("The values of class_weight must be finite and not negative.")
+    return factors
+
+
+def as_dataset(
+    features: Features, y: Any, sample_weight: Any, offset: Any, class_weight: Any, n_threads: int
+) -> tuple[Dataset, Array]:
+    """The checked data, and its classes. A class whose rows all have zero weight is left out, as they are."""
+    n = features.shape[0]
+    classes, codes, totals = encode_labels(y, n)
+    weight = as_weights(sample_weight, n)
+    if len(weight) or class_weight is not None:
+        numbers = codes.astype(np.intp)
+        totals = np.bincount(numbers, weight) if len(weight) else totals
+        if class_weight is not None and totals.any():
+            factors = class_factors(class_weight, classes, totals)
+            weight, totals = factors[numbers] * weight if len(weight) else factors[numbers], factors * totals
+        if not totals.any():
+            raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
+    present = totals > 0
+    if np.count_nonzero(present) < 2:
+        which = "with non-zero weight " * (len(classes) > 1)
+        raise ValueError(f"A fit needs two classes or more, but y has only one class {which}({classes[present][0]}).")
+    if not present.all():
+        if offset is not None:
+            raise ValueError(f"The classes {classes[~present].tolist()} have no weight, so offset cannot be matched.")
+        classes, totals, codes = classes[present], totals[present], np.maximum(np.cumsum(present) - 1.0, 0)[numbers]
+    return Dataset(features, codes, weight, as_offsets(offset, n, len(classes)), totals, n_threads), classes

@@ -1,0 +1,142 @@
+"""A CSR matrix. Columns may be unsorted or repeated within a row; the arrays are never changed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlogreg_kernels.backends import compiled
+
+from .features import Array, Features, Frame, Moments, middle
+
+FAR_FROM_ZERO = 100  # a column is centred only if its values lie this many times their spread from zero
+
+
+class Sparse(Features):
+    product_cost = 2.0
+
+    def __init__(self, data: Array, indices: Array, indptr: Array, n_columns: int) -> None:
+        self.parts = data, indices, indptr
+        self.shape = len(indptr) - 1, n_columns
+        self.stored = slice(int(indptr[0]), int(indptr[-1]))
+        self.n_stored = self.stored.stop - self.stored.start
+        self.row_size = self.n_stored / max(1, self.shape[0])
+        self.work = 4 * self.n_stored + 10 * self.shape[0]
+
+    @classmethod
+    def of(cls, X: sp.csr_array) -> "Sparse":
+        return cls(X.data, X.indices, X.indptr, X.shape[1])
+
+    def to_scipy(self) -> sp.csr_array:
+        data, indices, indptr = self.parts
+        return sp.csr_array((data[self.stored], indices[self.stored], indptr - indptr[0]), self.shape)
+
+    def block_rows(self, min_rows: int) -> int:
+        return max(min_rows, 4 * super().block_rows(1))
+
+    def arrange(self, params: Array) -> Array:
+        return np.asfortranarray(params)
+
+    def block(self, rows: slice) -> "Sparse":
+        return Sparse(*self.parts[:2], self.parts[2][rows.start : rows.stop + 1], self.shape[1])
+
+    def take(self, rows: Array) -> "Sparse":
+        return Sparse.of(self.to_scipy()[rows])
+
+    def take_columns(self, columns: Array, n_threads: int = 1) -> "Sparse":
+        data, indices, indptr = self.parts
+        out = np.empty(self.n_stored + 1, data.dtype), np.empty(self.n_stored + 1, indices.dtype), np.empty_like(indptr)
+        size = compiled.select_columns(*self.parts, self._positions(columns), *out)
+        for array in out[:2]:
+            array.resize(size, refcheck=False)
+        return Sparse(*out, len(columns))
+
+    def column_counts(self, n_threads: int = 1) -> Array:
+        """How many values each column stores."""
+        _, indices, indptr = self.parts
+
+        def count(blocks: Iterator[slice]) -> Array:
+            counts = np.zeros(self.shape[1], indices.dtype)
+            for rows in blocks:
+                compiled.count_columns(indices[indptr[rows.start] : indptr[rows.stop]], counts)
+            return counts
+
+        return sum(self.map_blocks(count, n_threads))
+
+    def compacted(self, n_threads: int) -> tuple["Sparse", Array]:
+        """The columns in use, frequent ones first so that they share cache lines, and their old numbers."""
+        data, indices, indptr = self.parts
+        counts = self.column_counts(n_threads)
+        used = np.flatnonzero(counts)
+        columns = used[np.argsort((-2 * np.log2(counts[used], dtype=np.float32)).astype(np.int8), kind="stable")]
+        position, renumbered = self._positions(columns), np.zeros(len(indices), indices.dtype)
+
+        def renumber(blocks: Iterator[slice]) -> None:
+            for rows in blocks:
+                stored = slice(indptr[rows.start], indptr[rows.stop])
+                compiled.renumber_columns(indices[stored], position, renumbered[stored])
+
+        self.map_blocks(renumber, n_threads)
+        return Sparse(data, renumbered, indptr, len(columns)), columns
+
+    def landmarks(self, rows: Array) -> tuple[Array, Array]:
+        sample = self.take(rows)
+        data, indices, _ = sample.parts
+        centre, spread = np.zeros((2, self.shape[1]))
+        np.maximum.at(spread, indices, np.abs(data, dtype=np.float64))
+        full = np.flatnonzero(sample.column_counts() >= len(rows))
+        if len(full):
+            values = sample.take_columns(full).to_scipy().toarray()
+            typical = middle(values)
+            furthest = np.abs(values - typical).max(axis=0)
+            far = np.abs(typical) > FAR_FROM_ZERO * furthest
+            centre[full[far]], spread[full[far]] = typical[far], furthest[far]
+        return centre, spread
+
+    def first_non_finite(self) -> tuple[int, int, float] | None:
+        data, indices, indptr = self.parts
+        for k in self.stored.start + np.flatnonzero(~np.isfinite(data[self.stored]))[:1]:
+            return int(np.searchsorted(indptr, k, side="right")) - 1, indices[k], data[k]
+        return None
+
+    def scores(self, params: Array, out: Array) -> float:
+        return compiled.scores_csr(*self.parts, params.T, out)
+
+    def add_loss_grad(
+        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array
+    ) -> float:
+        if len(params) == 1:
+            return compiled.loss_grad_csr(*self.parts, y, weight, offset, params[0], grad[0], bends.reshape(-1))
+        scratch = np.empty((len(params), 40)), np.empty(len(params))
+        return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, bends, *scratch)
+
+    def moments(self, weighted_blocks: Iterator[tuple["Sparse", Array]], frame: Frame) -> Moments:
+        total, out = 0.0, np.zeros((self.shape[1], 3))
+        for block, weight in weighted_blocks:
+            compiled.moments_csr(*block._centred(frame).parts, weight, out)
+            total += weight.sum()
+        unit = frame.unit[:-1]
+        return Moments(total, out[:, 0] * unit, out[:, 1] * unit * unit, out[:, 2] * unit * unit)
+
+    def reach(self, frame: Frame) -> Array:
+        out = np.full(self.shape[0], frame.unit[-1] ** 2)
+        compiled.reach_csr(*self._centred(frame).parts, frame.unit, out)
+        return out
+
+    def add_gram(self, rows: Array, weight: Array, frame: Frame, half: Array, span: Array) -> None:
+        source = self
+        if frame.centre.any():
+            source, rows = self.take(rows)._centred(frame), np.arange(len(rows))
+        compiled.gram_csr(*source.parts, rows, weight, frame.unit, half, span)
+
+    def _centred(self, frame: Frame) -> "Sparse":
+        """Minus the frame's centre, which is zero but for the odd column such as a timestamp."""
+        if not frame.centre.any():
+            return self
+        centres = sp.csr_array(frame.centre[None, :-1])[np.zeros(self.shape[0], int)]
+        return Sparse.of(self.to_scipy() - centres)
+
+    def _positions(self, columns: Array) -> Array:
+        position = np.full(self.shape[1], -1, self.parts[1].dtype)
+        position[columns] = np.arange(len(columns))
+        return position

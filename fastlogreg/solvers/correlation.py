@@ -1,0 +1,121 @@
+"""How columns move together, estimated once from a sample of rows, in a form that is cheap to invert.
+
+Both forms solve with R = correlation * share + diag(1 - share), where `share` is the part of each column's
+curvature that comes from the data rather than from the penalty. Neither grows with the square of the columns.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from ..data import Array, Block, Dataset, Dense, Frame, Sparse
+from .objective import Objective
+from .quadratic import Cholesky
+
+Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v
+
+HEAD_COLUMNS = 1000
+SKETCH_RANK = 96
+
+
+class Head:
+    """The full correlation matrix of the most frequent columns. It knows their exact collinearities."""
+
+    def __init__(self, sample: Dataset, frame: Frame, columns: Array) -> None:
+        if len(columns) < sample.features.shape[1]:
+            sample, frame = sample.take_columns(columns), frame.take(columns)
+        gram = sample.gram(frame)
+        matrix = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1] / (gram[-1, -1] or 1))
+        varied = matrix.diagonal() > 1e-9 * gram.diagonal()[:-1]
+        scale = varied / np.sqrt(np.where(varied, matrix.diagonal(), 1))
+        self.columns, self.matrix = columns, matrix * scale * scale[:, None]
+
+    def solver(self, share: Array) -> Solve:
+        kept = np.flatnonzero(share[self.columns] > 0.01)
+        columns = self.columns[kept]
+        root = np.sqrt(share[columns])
+        matrix = self.matrix if len(kept) == len(self.matrix) else self.matrix[np.ix_(kept, kept)]
+        matrix = matrix * root * root[:, None]
+        np.fill_diagonal(matrix, 1 + 1e-7)
+        cholesky = Cholesky(matrix) if len(kept) else None
+
+        def solve(v: Array) -> None:
+            if cholesky:
+                v[:, columns] = cholesky.solve(v[:, columns].T).T
+
+        return solve
+
+
+class Factors:
+    """A few common factors plus independent noise, from a Nystrom sketch of the standardised rows."""
+
+    def __init__(self, sample: Dataset, standard: Frame) -> None:
+        size = len(standard.unit)
+
+        def rows_of(block: Block) -> Iterator[Array]:
+            assert isinstance(block.features, Dense)
+            n = len(block.y)
+            for rows in block.features.gather(np.arange(n), block.weighted(np.ones(n)), standard, np.zeros(size)):
+                yield rows[:, :-1].astype(np.float32)
+
+        # Rows lean towards the leading factors already, which saves a round of power iteration.
+        seeds = sample.sample(min(SKETCH_RANK, len(sample.y) // 4 + 1))
+        probes = np.vstack(list(rows_of(seeds.block(slice(0, len(seeds.y))))))
+
+        def collect(blocks: Iterator[Block]) -> tuple[Array, Array, Array]:
+            inner, cross, squares = np.zeros((len(probes),) * 2), np.zeros(probes.shape, np.float32), np.zeros(size - 1)
+            for block in blocks:
+                for rows in rows_of(block):
+                    image = rows @ probes.T
+                    cross += image.T @ rows
+                    inner += np.dot(image.T, image.astype(np.float64))
+                    squares += np.einsum("ij,ij->j", rows, rows)
+            return inner, cross, squares
+
+        inner, cross, squares = map(sum, zip(*sample.map(collect, 10, 512), strict=True))
+        values, vectors = np.linalg.eigh(inner)
+        kept = values > 1e-9 * values[-1]
+        loadings = (vectors[:, kept] / np.sqrt(values[kept])).T.astype(np.float32) @ cross
+        loadings /= np.sqrt(np.maximum(squares, 0.2 * sample.total_weight)).astype(np.float32)
+        # A sample this small shows noise as factors too, up to the Marchenko-Pastur edge.
+        values, vectors = np.linalg.eigh(loadings @ loadings.T)
+        noise = max(size - values.sum(), 0) / size
+        real = values > noise * (1 + np.sqrt(size / len(sample.y))) ** 2
+        self.loadings = np.nan_to_num(vectors[:, real].T @ loadings).astype(np.float64)
+
+    def solver(self, share: Array) -> Solve:
+        explained = np.einsum("kj,kj->j", self.loadings, self.loadings) * share
+        scale = np.maximum(1 - explained, 1e-3) ** -0.5
+        loadings = self.loadings * (np.sqrt(share) * scale)
+        root = np.linalg.cholesky(np.eye(len(loadings)) + loadings @ loadings.T)
+        correction = solve_triangular(root, loadings, lower=True, check_finite=False) if len(root) else loadings
+
+        def solve(v: Array) -> None:  # the Woodbury identity
+            v *= scale
+            v -= (v @ correction.T) @ correction
+            v *= scale
+
+        return solve
+
+
+def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> Head | Factors:
+    """The richest form that costs no more than a few passes. `mean` and `variance` are in the frame."""
+    data, frame, n, d = objective.data, objective.frame, objective.n_rows, objective.n_columns
+    budget = 3 * objective.shape[0] * data.features.work
+
+    def sample(wanted: int) -> Dataset:
+        return data if n <= 2 * wanted and n < 8000 else data.sample(min(wanted, n // 8))
+
+    if isinstance(data.features, Sparse):
+        rows = sample(30_000)
+        assert isinstance(rows.features, Sparse)
+        counts = rows.features.column_counts()
+        size = min(HEAD_COLUMNS, len(rows.y) // 8, int((100 * budget) ** (1 / 3)), np.count_nonzero(counts >= 16))
+        return Head(rows, frame, np.sort(np.argpartition(-counts, size - 1)[:size]))
+    if d <= HEAD_COLUMNS and 8 * d <= n and 16 * d**3 * data.features.product_cost <= budget:
+        wanted = int(min(100 * d, budget / (d * d * data.features.product_cost)))
+        return Head(sample(wanted) if n >= 8 * wanted else data, frame, np.arange(d))
+    unit = frame.unit[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
+    standard = Frame(np.append(frame.centre[:-1] + mean / frame.unit[:-1], 0), np.append(unit, 0))
+    return Factors(sample(max(2500, d)), standard)

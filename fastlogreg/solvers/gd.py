@@ -1,0 +1,48 @@
+"""Plain full-batch proximal gradient descent, as a baseline.
+
+It runs on standardised columns, with a step of 1 / L, where L bounds the curvature everywhere.
+"""
+
+import numpy as np
+
+from ..data import Array, Dataset, Frame
+from .descent import Proposal
+from .objective import Objective, Point
+from .preconditioner import FLATTEST, MomentSurvey
+
+
+class GradientDescent:
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        data, frame = objective.data, objective.frame
+        moments = data.moments(frame)
+        self.mean = np.append(moments.sums / moments.total * frame.unit[-1], 0)
+        spread = np.append(moments.squares, moments.total * frame.unit[-1]) - moments.total * self.mean**2
+        self.span = np.append(np.sqrt(moments.span), frame.unit[-1])
+        # The loss bends by at most 1/4 (1/2 for softmax), and a correlation matrix by at most its trace.
+        bend = (0.25 if objective.shape[0] == 1 else 0.5) * np.maximum(spread, 0)
+        curvature = bend * _largest_correlation(data, frame, self.mean, spread) + objective.penalty.l2
+        self.length = 1 / np.where(curvature > 0, curvature, 1)
+        self.flattest = np.maximum(objective.penalty.l2, FLATTEST * bend) + (curvature == 0)
+
+    def survey(self, proposal: Proposal | None) -> MomentSurvey | None:
+        return None
+
+    def propose(self, point: Point, target: float) -> Proposal:
+        theta, penalty = point.theta, self.objective.penalty
+        grad = point.grad - point.grad[:, -1:] * self.mean
+        step = self.objective.balanced(penalty.prox(theta - self.length * grad, self.length) - theta)
+        step[:, -1] -= step @ self.mean
+        gap = 0.5 * float((penalty.slope(theta, grad) ** 2 / self.flattest).sum())
+        return Proposal(step, gap, np.abs(step).max(axis=0) * self.span)
+
+
+def _largest_correlation(data: Dataset, frame: Frame, mean: Array, spread: Array) -> float:
+    """An upper bound on the largest eigenvalue of the columns' correlation matrix."""
+    size = len(spread)
+    if size > 1000:
+        return float(np.count_nonzero(spread))
+    gram = data.gram(frame) - data.total_weight * np.outer(mean, mean)
+    scale = np.divide(1, np.sqrt(np.maximum(spread, 0)), out=np.zeros(size), where=spread > 0)
+    matrix = (gram * scale * scale[:, None])[:-1, :-1]
+    return max(1.0, float(np.linalg.eigvalsh(matrix)[-1])) if np.isfinite(matrix).all() else 1.0

@@ -1,0 +1,129 @@
+"""The function that solvers minimise: the summed weighted loss plus a penalty.
+
+Solvers work on `theta`, the coefficients of the columns as seen in a frame where all have about the same
+size, so no solver needs to mind raw units. It has shape (scores, columns + 1), with the intercepts last.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastlogreg_kernels.checks import NO_TABLE
+
+from ..data import Array, Block, Dataset, Frame
+from .penalty import Penalty
+
+SCORES_PER_BLOCK = 250_000
+
+
+class Survey(Protocol):
+    """Something to learn about curvature during a pass, while each block is still in cache."""
+
+    effort: float  # in passes
+    min_rows: int
+
+    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Any:
+        """One thread's findings. Each block comes with the `bends` of `Features.add_loss_grad`."""
+
+    def merge(self, parts: list[Any]) -> Any:
+        """The findings of all threads."""
+
+
+@dataclass(slots=True)
+class Point:
+    theta: Array
+    value: float
+    grad: Array  # of the smooth part
+    findings: Any = None
+
+
+class Objective:
+    def __init__(self, data: Dataset, frame: Frame, penalty: Penalty, dtype: type = np.float64) -> None:
+        self.data, self.frame, self.penalty, self.dtype = data, frame, penalty, dtype
+        self.n_rows, self.n_columns = data.features.shape
+        self.shape = data.n_scores, self.n_columns + 1
+        self.size = self.shape[0] * self.shape[1]
+        self._centred = np.flatnonzero(frame.centre)
+        self._shift = (frame.centre * frame.unit)[self._centred]
+        if 2 * len(self._centred) > self.n_columns:
+            self._centred, self._shift = slice(None), frame.centre * frame.unit
+        # On a constant column, centring leaves only rounding, which nothing would hold back.
+        self._noise = 4e-16 * data.total_weight * (np.abs(self._shift) == 1)
+        self._noisy = bool(self._noise.any())
+
+    def with_data(self, data: Dataset, extra_l2: Array | float = 0.0) -> "Objective":
+        return Objective(data, self.frame, replace(self.penalty, l2=self.penalty.l2 + extra_l2), self.dtype)
+
+    def take_columns(self, columns: Array) -> "Objective":
+        """The objective with all other coefficients held at zero."""
+        return Objective(self.data.take_columns(columns), self.frame.take(columns), self.penalty.take(columns))
+
+    def to_params(self, theta: Array) -> Array:
+        """Coefficients and intercepts in the data's own units."""
+        params = theta * self.frame.unit
+        params[:, -1] -= theta[:, self._centred] @ self._shift
+        return params
+
+    def to_theta(self, params: Array) -> Array:
+        unit = self.frame.unit
+        theta = np.divide(params, unit, out=np.zeros(self.shape), where=unit > 0)
+        theta[:, -1] += theta[:, self._centred] @ self._shift
+        return self.balanced(self.penalty.clip(theta))
+
+    def null_theta(self) -> Array:
+        """The best model that ignores the features, when there is no offset."""
+        theta = np.zeros(self.shape)
+        logs = np.log(self.data.class_totals) * self.frame.unit[-1]
+        theta[:, -1] = logs[1] - logs[0] if len(theta) == 1 else logs - logs.mean()
+        if len(self.data.offset) and self.frame.unit[-1]:
+            theta[:, -1] -= self.data.offset[self.data.draw(1000)[0]].mean(axis=0)
+        return self.balanced(self.penalty.clip(theta))
+
+    def balanced(self, theta: Array) -> Array:
+        """Softmax ignores a shift common to all classes. On smooth columns the optimum has none, so remove it."""
+        if len(theta) > 1:
+            theta -= theta.mean(axis=0) * ~self.penalty.kinked
+        return theta
+
+    def evaluate(self, theta: Array, survey: Survey | None = None) -> Point:
+        """The value and gradient at `theta`, from one pass."""
+        params = self.data.features.arrange(self.to_params(theta).astype(self.dtype, copy=False))
+        n_scores = len(theta)
+
+        def share(blocks: Iterator[Block]) -> tuple[float, Array, Any]:
+            loss, grad = 0.0, np.zeros_like(params, np.float64)
+
+            def visit(block: Block) -> tuple[Block, Array]:
+                nonlocal loss
+                bends = np.empty((n_scores, len(block.y))) if survey else NO_TABLE
+                loss += block.features.add_loss_grad(block.y, block.weight, block.offset, params, grad, bends)
+                return block, bends
+
+            if survey:
+                with np.errstate(all="ignore"):
+                    findings = survey.collect(map(visit, blocks))
+                return loss, grad, findings
+            for block in blocks:
+                visit(block)
+            return loss, grad, None
+
+        effort, min_rows = (n_scores + survey.effort, survey.min_rows) if survey else (n_scores, 1)
+        parts = self.data.map(share, effort, min_rows, SCORES_PER_BLOCK // n_scores + 256)
+        loss, grad, _ = parts[0]
+        for part in parts[1:]:
+            loss += part[0]
+            grad += part[1]
+        grad = self._in_frame(grad)
+        ridge = self.penalty.l2 * theta
+        grad += ridge
+        value = loss + 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta)
+        return Point(theta, value, grad, survey.merge([part[2] for part in parts]) if survey else None)
+
+    def _in_frame(self, raw: Array) -> Array:
+        grad = np.multiply(raw, self.frame.unit, order="C")
+        grad[:, self._centred] -= raw[:, -1:] * self._shift
+        if self._noisy:
+            grad[:, self._centred] *= np.abs(grad[:, self._centred]) >= self._noise
+        return grad

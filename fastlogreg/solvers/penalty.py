@@ -1,0 +1,65 @@
+"""The elastic-net penalty, with bounds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..data import Array
+
+
+@dataclass
+class Penalty:
+    """l1 * |x| + l2 * x**2 / 2 on lower <= x <= upper. Each array has an entry a column, and then the intercept's."""
+
+    l2: Array
+    l1: Array
+    lower: Array
+    upper: Array
+
+    @cached_property
+    def kinked(self) -> Array:
+        """The columns on which the objective is not smooth."""
+        return (self.l1 > 0) | (self.lower > -np.inf) | (self.upper < np.inf)
+
+    @cached_property
+    def smooth(self) -> bool:
+        return not self.kinked.any()
+
+    @cached_property
+    def absent(self) -> bool:
+        return not (self.l2.any() or self.l1.any())
+
+    def take(self, columns: Array) -> "Penalty":
+        kept = np.append(columns, -1)
+        return Penalty(self.l2[kept], self.l1[kept], self.lower[kept], self.upper[kept])
+
+    def tiled(self, n_scores: int) -> "Penalty":
+        """The penalty on a flattened `theta`."""
+        return Penalty(*(np.tile(part, n_scores) for part in (self.l2, self.l1, self.lower, self.upper)))
+
+    def l1_value(self, x: Array) -> float:
+        return 0.0 if self.smooth else float((np.abs(x) @ self.l1).sum())
+
+    def clip(self, x: Array) -> Array:
+        return x if self.smooth else np.minimum(np.maximum(x, self.lower), self.upper)
+
+    def prox(self, x: Array, step: float | Array) -> Array:
+        """The point nearest `x`, given `step` times the L1 term and the bounds."""
+        threshold = step * self.l1
+        return x if self.smooth else self.clip(x - np.minimum(np.maximum(x, -threshold), threshold))
+
+    def slope(self, x: Array, grad: Array) -> Array:
+        """The smallest subgradient at `x`, given the smooth part's. It is zero where the KKT conditions hold."""
+        if self.smooth:
+            return grad
+        rightwards = np.minimum(grad + np.copysign(self.l1, x + 0.0), 0) * (x < self.upper)
+        leftwards = np.maximum(grad - np.copysign(self.l1, 0.0 - x), 0) * (x > self.lower)
+        return rightwards + leftwards
+
+    def face(self, x: Array, slope: Array) -> tuple[Array, Array]:
+        """The bounds of the region around `x`, on its downhill side, in which the objective is smooth."""
+        side = np.where(x == 0, -slope, x)
+        has_kink = self.l1 > 0
+        lower = np.maximum(self.lower, np.where(has_kink & (side >= 0), 0.0, -np.inf))
+        return lower, np.minimum(self.upper, np.where(has_kink & (side <= 0), 0.0, np.inf))

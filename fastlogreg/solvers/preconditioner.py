@@ -1,0 +1,87 @@
+"""A cheap approximation to the inverse Hessian, for many unknowns.
+
+Each column's mean and curvature are exact, from all rows. Only their correlations come from a sample.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..data import Array, Block, Features, Moments
+from ..data.dataset import merge_moments
+from .correlation import Factors, Head, estimate_correlation
+from .objective import Objective
+
+# Without a penalty to bound it, no direction is taken to be flatter than this, next to the columns in it.
+FLATTEST = 1e-5
+
+
+class MomentSurvey:
+    """The columns' moments under each row's curvature, and each class's share of that curvature."""
+
+    effort, min_rows = 2.0, 1
+
+    def __init__(self, objective: Objective) -> None:
+        self.features, self.frame, self.n_scores = objective.data.features, objective.frame, objective.shape[0]
+
+    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Moments, Array]:
+        by_class = np.zeros(self.n_scores)
+
+        def weighted() -> Iterator[tuple[Features, Array]]:
+            for block, bends in blocks:
+                curvature = block.weighted(bends if self.n_scores == 1 else bends * (1 - bends))
+                by_class[:] += curvature.sum(axis=1)
+                yield block.features, curvature.mean(axis=0)
+
+        return self.features.moments(weighted(), self.frame), by_class
+
+    def merge(self, parts: list[tuple[Moments, Array]]) -> tuple[Moments, Array]:
+        by_class = np.sum([part[1] for part in parts], axis=0) + 1e-300
+        return merge_moments([part[0] for part in parts]), np.maximum(by_class / by_class.mean(), 1e-6)
+
+
+class Preconditioner:
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.correlation: Head | Factors | None = None
+
+    def update(self, moments: Moments, class_shares: Array, free: Array | None) -> None:
+        """Follow new curvature. Only `free` columns will move together."""
+        objective, l2 = self.objective, self.objective.penalty.l2[:-1]
+        self.total = total = moments.total + 1e-300
+        self.mean = moments.sums * (objective.frame.unit[-1] / total)
+        spread = np.maximum(moments.squares - self.mean * moments.sums, 1e-13 * moments.squares)
+        self.span = np.append(np.sqrt(moments.span), objective.frame.unit[-1])
+        if self.correlation is None:
+            self.correlation = estimate_correlation(objective, self.mean, spread / total)
+        share = spread / (spread + l2 + 1e-300)
+        self.solve = self.correlation.solver(share if free is None else share * free[:-1])
+        by_class = class_shares[:, None] if class_shares.max() > 2 * class_shares.min() else np.ones((1, 1))
+        self.diagonal = np.append(by_class * spread + l2, by_class * total, axis=1)
+        self.diagonal[self.diagonal < 1e-290] = 1
+        self.scale = self.diagonal**-0.5
+        least = np.maximum(objective.penalty.l2, FLATTEST * self.diagonal)
+        least[:, -1] = self.diagonal[:, -1]
+        self.flattest_scale = least**-0.5
+
+    def centred(self, grad: Array) -> Array:
+        """The gradient with respect to centred columns, which are independent of the intercept."""
+        grad = grad.copy()
+        if self.objective.frame.unit[-1]:
+            grad[:, :-1] -= grad[:, -1:] * self.mean
+        return grad
+
+    def apply(self, grad: Array, free: Array | None) -> Array:
+        scale = self.scale if free is None else self.scale * free
+        step = self.centred(grad)
+        step *= scale
+        self.solve(step[:, :-1])
+        step *= scale
+        step[:, -1] -= step[:, :-1] @ self.mean
+        return self.objective.balanced(step)
+
+    def gap_bound(self, slope: Array, free: Array | None) -> float:
+        """The gap if the objective were as flat as the penalty allows. Under L2 this is the duality gap."""
+        scaled = self.centred(slope)
+        scaled *= self.flattest_scale if free is None else self.flattest_scale * free
+        return 0.5 * float(np.vdot(scaled, scaled))
