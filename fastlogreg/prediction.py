@@ -49,7 +49,7 @@ def log_probabilities(z: Array) -> Array:
 
 def predict(features: Features, params: Array, offset: Array | None, output: Output, n_threads: int | None) -> Array:
     n, n_scores = features.shape[0], len(params)
-    params = features.arrange(params)
+    params = np.asfortranarray(params)
 
     def compute(rows: slice) -> Array:
         z = np.empty((rows.stop - rows.start, n_scores))

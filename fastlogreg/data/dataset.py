@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogreg_kernels.backends import compiled
+from fastlogreg_kernels.checks import NO_VECTOR
 
-from .features import Array, Features, Frame, Moments, Result
+from .features import Array, Features, Frame, Moments, Result, finish_grams, new_grams
 
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -78,24 +79,22 @@ class Dataset:
 
     def gram(self, frame: Frame) -> Array:
         """The Gram matrix of the columns and the intercept, under the row weights."""
-        size = len(frame.unit)
 
         def collect(blocks: Iterator[Block]) -> Array:
-            half = np.zeros((size, size))
+            grams, span = new_grams(1, frame), np.zeros(len(frame.unit))
             for block in blocks:
                 n = len(block.y)
-                block.features.add_gram(np.arange(n), block.weighted(np.ones(n)), frame, half, np.zeros(size))
-            return half
+                block.features.add_gram(np.arange(n), block.weighted(np.ones(n)), frame, grams[0], span)
+            return grams
 
-        half = sum(self.map(collect, 4, 4 * size))
-        return half + half.T
+        return finish_grams(sum(self.map(collect, 4, len(frame.unit))), frame)[0]
 
     def draw(self, size: int) -> tuple[Array, Array]:
         """About `size` rows, spread over the data in proportion to weight, and the weight each stands for."""
         n = len(self.y)
         if len(self.weight):
-            rows, shares = thin(self.weight, size / self.total_weight, 0.0, 0)
-            return rows, shares * self.weight[rows]
+            rows, weight = thin(self.weight, NO_VECTOR, size, 0.0, 0)
+            return (rows, weight) if len(rows) else (self.weight.argmax(keepdims=True), np.array([self.total_weight]))
         size = min(size, n)
         strata = np.arange(size)
         jitter = strata * GOLDEN
@@ -107,17 +106,17 @@ class Dataset:
         rows, weight = self.draw(size)
         y, offset = self.y[rows], self.offset[rows] if len(self.offset) else self.offset
         totals = np.bincount(y.astype(np.intp), weight, len(self.class_totals))
-        return replace(self, features=self.features.take(rows), y=y, weight=weight, offset=offset, class_totals=totals)
+        return replace(self, features=self.features.take(rows, self.n_threads), y=y, weight=weight, offset=offset, class_totals=totals)
 
     def take_columns(self, columns: Array) -> "Dataset":
         return replace(self, features=self.features.take_columns(columns, self.n_threads))
 
 
-def thin(importance: Array, rate: float, floor: float, seed: int) -> tuple[Array, Array]:
-    """Rows drawn with probability min(1, rate * importance + floor), and how many rows each stands for."""
-    rows, shares = np.empty(len(importance), np.int64), np.empty(len(importance))
-    count = compiled.thin(importance, rate, floor, (0.5 + seed * 2**0.5) % 1, rows, shares)
-    return rows[:count], shares[:count]
+def thin(weight: Array, reach: Array, size: float, uniform: float, seed: int) -> tuple[Array, Array]:
+    """About `size` rows, drawn mostly in proportion to weight * reach, and the weight that each stands for."""
+    rows, weights = np.empty(len(weight), np.int64), np.empty(len(weight))
+    count = compiled.thin(weight, reach, size, uniform, seed * 2**0.5 % 1, rows, weights)
+    return rows[:count], weights[:count]
 
 
 def merge_moments(parts: list[Moments]) -> Moments:

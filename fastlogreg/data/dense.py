@@ -8,14 +8,14 @@ from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import is_readable, readable
 from fastlogreg_kernels.passes import COPY_WORK
 
-from .features import Array, Features, Frame, Moments, middle
+from .features import Array, Features, Frame, Moments, middle, padded
 
-FUSED_CLASSES = 12  # with more, matrix products beat the fused kernel
-GATHERED_VALUES = 65_536
+FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
+FUSED_COLUMNS = 512  # likewise for a Gram matrix
 
 
 class Dense(Features):
-    product_cost = 0.09
+    product_cost = 0.05
 
     def __init__(self, X: Array) -> None:
         self.X = X
@@ -32,8 +32,17 @@ class Dense(Features):
     def block(self, rows: slice) -> "Dense":
         return Dense(readable(self.X[rows]))
 
-    def take(self, rows: Array) -> "Dense":
-        return Dense(self.X.take(rows, axis=0) if self.X.flags.c_contiguous else self.X[rows])
+    def take(self, rows: Array, n_threads: int = 1) -> "Dense":
+        if not self.X.flags.c_contiguous:
+            return Dense(np.ascontiguousarray(self.X[rows]))
+        taken = Dense(np.empty((len(rows), self.shape[1]), self.X.dtype))
+
+        def copy(blocks: Iterator[slice]) -> None:
+            for part in blocks:
+                self.X.take(rows[part], axis=0, out=taken.X[part], mode="clip")  # the default mode buffers
+
+        taken.map_blocks(copy, n_threads, 4)
+        return taken
 
     def take_columns(self, columns: Array, n_threads: int = 1) -> "Dense":
         out = np.empty((self.shape[0], len(columns)), self.X.dtype)
@@ -59,8 +68,11 @@ class Dense(Features):
         return None
 
     def scores(self, params: Array, out: Array) -> float:
-        if len(params) <= FUSED_CLASSES:
-            return compiled.scores_dense(self.X, params, out)
+        if len(params) == 1:
+            return compiled.scores_dense(self.X, params[0], out.reshape(-1))
+        if len(params) <= FUSED_CLASSES and len(out) > 8:
+            coef, *scratch = self._panels(params)
+            return compiled.class_scores_dense(self.X, coef, out, *scratch)
         with np.errstate(all="ignore"):
             return np.add(self.X @ params[:, :-1].T, params[:, -1], out=out).sum()
 
@@ -70,14 +82,26 @@ class Dense(Features):
         if len(params) == 1:
             return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], bends.reshape(-1))
         if len(params) <= FUSED_CLASSES:
-            scratch = np.empty((len(params), 136))
-            return compiled.softmax_loss_grad_dense(self.X, y, weight, offset, params, grad, bends, scratch)
+            coef, tile, scores = self._panels(params)
+            sums, z = np.zeros(coef.shape), np.empty((len(params), len(tile)))
+            loss = compiled.softmax_loss_grad_dense(self.X, y, weight, offset, coef, sums, bends, tile, scores, z)
+            grad += sums[: grad.shape[1], : len(grad)].T
+            return loss
         X = self.X.astype(params.dtype, copy=False)
         residuals = np.add(params[:, :-1] @ X.T, params[:, -1:], dtype=np.float64)
         loss = compiled.softmax_residuals(residuals, y, weight, offset, bends)
-        grad[:, :-1] += residuals.astype(X.dtype, copy=False) @ X
+        grad.T[:-1] += X.T @ residuals.astype(X.dtype, copy=False).T
         grad[:, -1] += residuals.sum(axis=1)
         return loss
+
+    @staticmethod
+    def _panels(params: Array) -> tuple[Array, Array, Array]:
+        """The padded coefficients and the scratch of the fused multinomial kernels."""
+        n_classes, size = params.shape
+        coef = np.zeros((padded(size), padded(n_classes)))
+        coef[:size, :n_classes] = params.T
+        rows = 64 if size <= 64 else 32
+        return coef, np.zeros((rows, len(coef))), np.zeros((rows, coef.shape[1]))
 
     def moments(self, weighted_blocks: Iterator[tuple["Dense", Array]], frame: Frame) -> Moments:
         total, out = 0.0, np.zeros((3, self.shape[1]))
@@ -91,15 +115,22 @@ class Dense(Features):
         compiled.reach_dense(self.X, *frame, out)
         return out
 
-    def gather(self, rows: Array, weight: Array, frame: Frame, span: Array) -> Iterator[Array]:
-        """These rows in the frame, times the roots of their weights, a cacheful at a time."""
-        step = max(512, GATHERED_VALUES // len(frame.unit))
-        buffer = np.empty((min(step, len(rows)), len(frame.unit)))
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            compiled.gather_dense(self.X, some, weight[start : start + step], *frame, buffer, span)
-            yield buffer[: len(some)]
+    def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
+        if len(gram) <= FUSED_COLUMNS:
+            tile = np.zeros((64 if len(gram) <= 64 else 32, len(gram)))
+            compiled.gram_dense(self.X, rows, weight, *frame, gram, span, tile)
+            return
+        size, rows, weight = len(frame.unit), rows[weight > 0], weight[weight > 0]
+        for start in range(0, len(rows), 1024):
+            scaled = self.in_frame(rows[start : start + 1024], frame)
+            np.maximum(span, np.maximum(scaled.max(axis=0), -scaled.min(axis=0)) ** 2, out=span)
+            scaled *= np.sqrt(weight[start : start + 1024, None])
+            gram[:size, :size] += scaled.T @ scaled
 
-    def add_gram(self, rows: Array, weight: Array, frame: Frame, half: Array, span: Array) -> None:
-        for scaled in self.gather(rows, 0.5 * weight, frame, span):
-            half += scaled.T @ scaled
+    def in_frame(self, rows: Array | slice, frame: Frame, dtype: type = np.float64) -> Array:
+        """These rows as the frame sees them, with the intercept's column."""
+        X = self.X[rows]
+        out = np.ones((len(X), len(frame.unit)), dtype)
+        np.subtract(X, frame.centre[:-1], out=out[:, :-1], casting="same_kind")
+        out *= frame.unit.astype(dtype)
+        return out

@@ -1,6 +1,7 @@
 """What every kind of feature matrix offers.
 
-`params` has shape (classes, columns + 1), with the intercepts last; a binary model has one row.
+`params` has shape (classes, columns + 1), with the intercepts last; a binary model has one row. It is in
+Fortran order, as is its gradient, so that the classes of one column lie side by side.
 """
 
 from abc import ABC, abstractmethod
@@ -60,16 +61,12 @@ class Features(ABC):
     def block_rows(self, min_rows: int) -> int:
         return max(min_rows, BLOCK_WORK * self.shape[0] // self.work)
 
-    def arrange(self, params: Array) -> Array:
-        """`params` in the memory order that this storage's kernels read."""
-        return params
-
     @abstractmethod
     def block(self, rows: slice) -> Self:
         """These rows, ready for the methods below `take_columns`."""
 
     @abstractmethod
-    def take(self, rows: Array) -> Self:
+    def take(self, rows: Array, n_threads: int = 1) -> Self:
         """A copy of these rows."""
 
     @abstractmethod
@@ -106,8 +103,24 @@ class Features(ABC):
         """Each row's squared length in the frame."""
 
     @abstractmethod
-    def add_gram(self, rows: Array, weight: Array, frame: Frame, half: Array, span: Array) -> None:
-        """Add to `half`, such that half + half.T is the weighted Gram matrix of these rows in the frame."""
+    def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
+        """Add the weighted Gram matrix of these rows to the upper triangle of `gram`, which comes from `new_grams`."""
+
+
+def padded(size: int) -> int:
+    """Rounded up to the whole panels that the dense kernels work in."""
+    return (size + 7) & -8
+
+
+def new_grams(count: int, frame: Frame) -> Array:
+    return np.zeros((count, padded(len(frame.unit)), padded(len(frame.unit))))
+
+
+def finish_grams(grams: Array, frame: Frame) -> Array:
+    """The symmetric matrices, from their padded upper triangles."""
+    size = len(frame.unit)
+    upper, steps = grams[:, :size, :size], np.arange(size)
+    return np.where(steps >= steps[:, None], upper, upper.transpose(0, 2, 1))
 
 
 def middle(rows: Array) -> Array:

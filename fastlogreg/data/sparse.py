@@ -34,13 +34,10 @@ class Sparse(Features):
     def block_rows(self, min_rows: int) -> int:
         return max(min_rows, 4 * super().block_rows(1))
 
-    def arrange(self, params: Array) -> Array:
-        return np.asfortranarray(params)
-
     def block(self, rows: slice) -> "Sparse":
         return Sparse(*self.parts[:2], self.parts[2][rows.start : rows.stop + 1], self.shape[1])
 
-    def take(self, rows: Array) -> "Sparse":
+    def take(self, rows: Array, n_threads: int = 1) -> "Sparse":
         return Sparse.of(self.to_scipy()[rows])
 
     def take_columns(self, columns: Array, n_threads: int = 1) -> "Sparse":
@@ -100,7 +97,9 @@ class Sparse(Features):
         return None
 
     def scores(self, params: Array, out: Array) -> float:
-        return compiled.scores_csr(*self.parts, params.T, out)
+        if len(params) == 1:
+            return compiled.scores_csr(*self.parts, params[0], out.reshape(-1))
+        return compiled.class_scores_csr(*self.parts, params.T, out)
 
     def add_loss_grad(
         self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array
@@ -123,11 +122,11 @@ class Sparse(Features):
         compiled.reach_csr(*self._centred(frame).parts, frame.unit, out)
         return out
 
-    def add_gram(self, rows: Array, weight: Array, frame: Frame, half: Array, span: Array) -> None:
+    def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
         source = self
         if frame.centre.any():
             source, rows = self.take(rows)._centred(frame), np.arange(len(rows))
-        compiled.gram_csr(*source.parts, rows, weight, frame.unit, half, span)
+        compiled.gram_csr(*source.parts, rows, weight, frame.unit, gram, span)
 
     def _centred(self, frame: Frame) -> "Sparse":
         """Minus the frame's centre, which is zero but for the odd column such as a timestamp."""

@@ -15,7 +15,7 @@ from .quadratic import Cholesky
 
 Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v
 
-HEAD_COLUMNS = 1000
+import os; HEAD_COLUMNS = int(os.environ.get("HC",1000))
 SKETCH_RANK = 96
 
 
@@ -55,9 +55,10 @@ class Factors:
 
         def rows_of(block: Block) -> Iterator[Array]:
             assert isinstance(block.features, Dense)
-            n = len(block.y)
-            for rows in block.features.gather(np.arange(n), block.weighted(np.ones(n)), standard, np.zeros(size)):
-                yield rows[:, :-1].astype(np.float32)
+            for start in range(0, len(block.y), 512):
+                rows = block.features.in_frame(slice(start, start + 512), standard, np.float32)[:, :-1]
+                rows *= np.sqrt(block.weight[start : start + 512, None], dtype=np.float32) if len(block.weight) else 1
+                yield np.nan_to_num(rows, copy=False, posinf=0, neginf=0) if not np.isfinite(rows.sum()) else rows
 
         # Rows lean towards the leading factors already, which saves a round of power iteration.
         seeds = sample.sample(min(SKETCH_RANK, len(sample.y) // 4 + 1))

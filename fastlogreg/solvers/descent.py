@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..data import Array
+from .hessian import Hessian
 from .objective import Objective, Point, Survey
 
 DEFAULT_TOL = 1e-6
@@ -22,10 +23,16 @@ class Status(Enum):
     NOT_FINITE = auto()
 
 
+class Start(NamedTuple):
+    theta: Array
+    hessian: Hessian | None = None  # from nearby, if one is at hand
+
+
 class Solution(NamedTuple):
     theta: Array
     status: Status
     culprits: Array | None = None  # under separation, the columns whose coefficients grow without end
+    hessian: Hessian | None = None
 
 
 @dataclass

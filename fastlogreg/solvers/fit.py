@@ -8,7 +8,7 @@ import numpy as np
 from ..data import Array, Dataset, Dense, Sparse
 from ..data.dense import FUSED_CLASSES
 from .blas import single_threaded_blas
-from .descent import DEFAULT_TOL, Status
+from .descent import DEFAULT_TOL, Start, Status
 from .problem import Problem, Settings
 from .strategy import FEW_UNKNOWNS, make_goal, minimize
 
@@ -33,7 +33,7 @@ def fit(data: Dataset, settings: Settings, solver: str, tol: float, max_iter: in
         problem = Problem(data, settings if columns is None else settings.take(columns))
         objective = problem.objective(settings.strength, settings.l1_ratio, _precision(problem, tol))
         goal = make_goal(objective, tol, max_iter)
-        solution = minimize(objective, None if start is None else objective.to_theta(start[:, kept]), goal, solver)
+        solution = minimize(objective, None if start is None else Start(objective.to_theta(start[:, kept])), goal, solver)
         params[:, kept] = objective.to_params(solution.theta)
     if settings.bounds:  # rounding in the change of units, and the columns left out
         np.clip(params[:, :-1], *settings.bounds, out=params[:, :-1])

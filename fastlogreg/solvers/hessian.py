@@ -12,11 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogreg_kernels.checks import NO_VECTOR
+
 from ..data import Array, Block, Frame
 from ..data.dataset import thin
+from ..data.features import finish_grams, new_grams
+from .costs import gram_work
 from .objective import Objective
 
-UNIFORM_SHARE = 0.25  # of the quota, which guards what the diagonal cannot see
+UNIFORM_SHARE = 0.25  # of the rows drawn, which guards what the diagonal cannot see
 
 
 class Hessian(NamedTuple):
@@ -26,62 +30,69 @@ class Hessian(NamedTuple):
     thinning: float  # rows in the data for each row that went in
 
 
-def gram_effort(objective: Objective) -> float:
-    """The cost of one pair's Gram matrix over all rows, in binary passes."""
-    features = objective.data.features
-    per_row = 60 + features.row_size * (3 + features.row_size * features.product_cost)
-    return per_row * objective.n_rows / features.work
+class Reach:
+    """Each row's squared length, with columns measured against a diagonal. Times curvature, it is leverage."""
+
+    def __init__(self, objective: Objective, diagonal: Array | None) -> None:
+        centre, unit = objective.frame
+        self.diagonal = diagonal
+        if diagonal is not None:
+            unit = unit * np.maximum(diagonal, 1e-12 * diagonal.max() + 1e-300) ** -0.5
+        self.frame = Frame(centre, unit)
+        self.known: dict[tuple[int, int], Array] = {}
+
+    def suits(self, diagonal: Array) -> bool:
+        if self.diagonal is None:
+            return False
+        ratio = (self.diagonal + 1e-300) / (diagonal + 1e-300)
+        return ratio.max() < 8 * np.median(ratio)
+
+    def of(self, block: Block) -> Array:
+        rows = block.start, len(block.y)
+        if rows not in self.known:
+            self.known[rows] = block.features.reach(self.frame)
+        return self.known[rows]
 
 
 class HessianSurvey:
-    def __init__(self, objective: Objective, quota: float, diagonal: Array | None) -> None:
-        """Draw about `quota` rows for each pair, judging leverage by an earlier `diagonal`."""
-        self.frame, self.n_scores = objective.frame, objective.shape[0]
+    def __init__(self, objective: Objective, share: float, reach: Reach | None) -> None:
+        """Draw this share of the rows for each pair: by leverage, or without `reach` by curvature alone."""
+        self.frame, self.n_scores, self.share, self.reach = objective.frame, objective.shape[0], share, reach
         self.pairs = list(combinations(range(self.n_scores), 2))
-        self.share = 1.0 if 2 * quota > objective.n_rows else quota / objective.n_rows
-        self.effort = max(1, len(self.pairs)) * self.share * gram_effort(objective)
-        self.min_rows = int(min(1000 / self.share, objective.n_rows)) if self.pairs or objective.n_columns > 100 else 1
-        if self.share < 1 and diagonal is not None:
-            scale = np.maximum(diagonal + objective.penalty.l2, 1e-12 * diagonal.max() + 1e-300) ** -0.5
-            self.leverage_frame = Frame(self.frame.centre, self.frame.unit * scale)
-        else:
-            self.leverage_frame = self.frame
+        self.effort = max(1, len(self.pairs)) * share * objective.n_rows * gram_work(objective) / objective.data.features.work / 2
+        self.min_rows = 32_768 if self.pairs else 8 * objective.n_columns
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Array, Array]:
-        size = len(self.frame.unit)
-        halves, span = np.zeros((max(1, len(self.pairs)), size, size)), np.zeros(size)
+        grams, span = new_grams(max(1, len(self.pairs)), self.frame), np.zeros(len(self.frame.unit))
         for block, bends in blocks:
             n = len(block.y)
-            reach = block.features.reach(self.leverage_frame) if self.share < 1 else None
             weighted = block.weighted(bends)
-            curvatures = (weighted[a] * bends[b] for a, b in self.pairs) if self.pairs else weighted
-            for pair, curvature in enumerate(curvatures):
-                if reach is None:
-                    block.features.add_gram(np.arange(n), curvature, self.frame, halves[pair], span)
-                    continue
-                leverage = curvature * reach
-                rate = (1 - UNIFORM_SHARE) * self.share * n / (leverage.sum() + 1e-300)
-                rows, shares = thin(leverage, rate, UNIFORM_SHARE * self.share, block.start + pair)
-                block.features.add_gram(rows, shares * curvature[rows], self.frame, halves[pair], span)
-        return halves, span
+            sides = [(weighted[a], bends[b]) for a, b in self.pairs] or [(weighted[0], None)]
+            for pair, (first, second) in enumerate(sides):
+                curvature = first if second is None else first * second
+                if self.share == 1:
+                    rows = np.arange(n)
+                else:
+                    reach = self.reach.of(block) if self.reach else NO_VECTOR
+                    rows, curvature = thin(curvature, reach, self.share * n, UNIFORM_SHARE, block.start + pair)
+                block.features.add_gram(rows, curvature, self.frame, grams[pair], span)
+        return grams, span
 
     def merge(self, parts: list[tuple[Array, Array]]) -> Hessian:
-        halves, span = parts[0]
-        for other_halves, other_span in parts[1:]:
-            halves += other_halves
+        grams, span = parts[0]
+        for other_grams, other_span in parts[1:]:
+            grams += other_grams
             np.maximum(span, other_span, out=span)
-        span[-1] = self.frame.unit[-1]
-        size = len(span)
-        if self.pairs:
-            blocks = np.zeros((self.n_scores, size, self.n_scores, size))
-            for (a, b), half in zip(self.pairs, halves, strict=True):
-                gram = half + half.T
-                blocks[a, :, b] = blocks[b, :, a] = -gram
-                blocks[a, :, a] += gram
-                blocks[b, :, b] += gram
-            matrix = blocks.reshape(self.n_scores * size, -1)
-            diagonal = matrix.diagonal().reshape(-1, size).sum(axis=0)
-        else:
-            matrix = halves[0] + halves[0].T
-            diagonal = matrix.diagonal().copy()
-        return Hessian(matrix, diagonal, np.sqrt(span), 1 / self.share)
+        span[-1], size = self.frame.unit[-1], len(span)
+        grams = finish_grams(grams, self.frame)
+        if not self.pairs:
+            return Hessian(grams[0], grams[0].diagonal().copy(), np.sqrt(span), 1 / self.share)
+        blocks = np.empty((self.n_scores, size, self.n_scores, size))
+        own = np.zeros((self.n_scores, size, size))
+        for (a, b), gram in zip(self.pairs, grams, strict=True):
+            blocks[a, :, b] = blocks[b, :, a] = -gram
+            own[a] += gram
+            own[b] += gram
+        blocks[range(self.n_scores), :, range(self.n_scores)] = own
+        matrix = blocks.reshape(self.n_scores * size, -1)
+        return Hessian(matrix, own.sum(axis=0).diagonal().copy(), np.sqrt(span), 1 / self.share)

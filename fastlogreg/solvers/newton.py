@@ -1,87 +1,141 @@
 """Newton's method, for up to a few thousand unknowns; proximal Newton under L1 or bounds.
 
-The gradient always comes from all rows. The Hessian comes from as many as are worth their cost, and is kept
-while the steps stay short. See Xu et al. (2016), "Sub-sampled Newton methods with non-uniform sampling".
+The gradient always comes from all rows. The Hessian comes from as many as are worth their cost, and is kept for
+as long as that saves passes. See Xu et al. (2016), "Sub-sampled Newton methods with non-uniform sampling".
 """
+
+from math import inf, log
 
 import numpy as np
 
 from ..data import Array
+from .costs import hessian_cost, hessian_rows
 from .descent import STEADY, Proposal
-from .hessian import Hessian, HessianSurvey, gram_effort
+from .hessian import Hessian, HessianSurvey, Reach
 from .objective import Objective, Point
 from .quadratic import Cholesky, minimize_kinked
+from .secants import Secants
 
 LONGEST_STEP = 4.0  # in scores, through one column; longer steps leave the quadratic model far behind
-FEWEST_ROWS, MOST_ROWS = 24, 2000  # for each column, in the Gram matrix of a pair of classes
+ROUGH_ROWS = 16  # for each column, in the roughest Gram matrix of a pair of classes
 
 
-def hessian_rows(objective: Objective) -> float:
-    """The rows for each pair of classes that make a Hessian cost about as much as a pass."""
-    n_scores, size = objective.shape
-    affordable = objective.n_rows / gram_effort(objective) * (1 if n_scores == 1 else 2 / (n_scores - 1))
-    return max(FEWEST_ROWS * size, 1000, min(affordable, MOST_ROWS * size))
+class Model:
+    """A Hessian made ready to solve with."""
 
-
-class Newton:
-    def __init__(self, objective: Objective, diagonal: Array | None = None) -> None:
-        self.objective, self.diagonal = objective, diagonal
-        self.quota = hessian_rows(objective)
-        penalty = objective.penalty
-        self.penalty = penalty if objective.shape[0] == 1 else penalty.tiled(objective.shape[0])
-        self.decrement = np.inf
-
-    def survey(self, proposal: Proposal | None) -> HessianSurvey | None:
-        if proposal is not None and proposal.moves is not None:
-            self.drift += proposal.moves.max()
-            if self.drift < STEADY and not self.slow:
-                return None
-        return HessianSurvey(self.objective, self.quota, self.diagonal)
-
-    def propose(self, point: Point, target: float) -> Proposal:
-        fresh = point.findings is not None
-        short_step = not fresh or (self.decrement < np.inf and self.drift < STEADY)
-        if fresh:
-            self._model(point, point.findings)
-        step, decrement = self._step(point, exact=False)
-        safety = min(2 * self.thinning, 30)  # the rows drawn have at most `thinning` times their true curvature
-        if not self.penalty.smooth and decrement * safety <= 100 * target:
-            step, decrement = self._step(point, exact=True)
-        self.slow = decrement > 0.03 * self.decrement
-        if self.slow and (short_step or decrement > 0.5 * self.decrement):
-            self.quota *= 2  # the model, rather than the distance, is what holds the descent back
-        self.decrement = decrement
-        moves = np.abs(step).max(axis=0) * self.span
-        return Proposal(step, decrement * safety, moves, final=not fresh or self.thinning == 1)
-
-    def _model(self, point: Point, hessian: Hessian) -> None:
-        self.matrix, self.diagonal, self.span, self.thinning = hessian
-        self.drift = 0.0
-        n_scores, size = self.objective.shape
-        diagonal = self.matrix.reshape(-1)[:: len(self.matrix) + 1]
-        diagonal += self.penalty.l2
+    def __init__(self, objective: Objective, hessian: Hessian, point: Point) -> None:
+        self.objective, self.hessian, self.matrix = objective, hessian, hessian.matrix.copy()
+        penalty, (n_scores, size) = objective.penalty, objective.shape
+        diagonal = self.matrix.reshape(-1)[:: len(self.matrix) + 1].reshape(n_scores, size)
+        diagonal += penalty.l2
         # Where curvature has all but vanished, a raised diagonal holds back that column alone.
-        slope = np.abs(self.objective.penalty.slope(point.theta, point.grad))
-        longest = LONGEST_STEP / np.where(self.span > 0, self.span, 1) + 3 * np.abs(point.theta)
-        np.maximum(diagonal, (slope / longest).reshape(-1), out=diagonal)
+        longest = LONGEST_STEP / np.where(hessian.span > 0, hessian.span, 1) + 3 * np.abs(point.theta)
+        np.maximum(diagonal, np.abs(penalty.slope(point.theta, point.grad)) / longest, out=diagonal)
         if not diagonal.all():
             diagonal[diagonal == 0] = 1
         if n_scores > 1:  # pin down the shift that is common to all classes
-            smooth = np.flatnonzero(~self.objective.penalty.kinked)
-            least = diagonal.reshape(n_scores, size).min(axis=0)
-            self.matrix.reshape(n_scores, size, n_scores, size)[:, smooth, :, smooth] += least[smooth, None, None]
-        if self.penalty.smooth:
+            smooth = np.flatnonzero(~penalty.kinked)
+            blocks = self.matrix.reshape(n_scores, size, n_scores, size)
+            blocks[:, smooth, :, smooth] += diagonal.min(axis=0)[smooth, None, None]
+        self.well_founded = hessian.thinning == 1
+        if penalty.smooth or not self.well_founded:
             self.cholesky = Cholesky(self.matrix)
+        if not self.well_founded:
+            # A small pivot shows a direction that rests on a few of the rows drawn, each counted many times.
+            one_row = 0.25 * hessian.thinning * objective.data.total_weight / objective.n_rows * hessian.span**2
+            pivots = self.cholesky.factor.diagonal().reshape(n_scores, size) ** 2
+            self.well_founded = bool((pivots > 10 / n_scores * one_row).all() and hessian.span[:-1].all())
+        self.secants = Secants(objective.size) if penalty.smooth and objective.size * objective.n_rows > 1e6 else None
+        self.point: Point | None = None
+        self.n_steps = 0
 
-    def _step(self, point: Point, exact: bool) -> tuple[Array, float]:
-        """The step to the model's minimum, and twice the gain that the model expects of it."""
+    def step(self, point: Point, exact: bool) -> tuple[Array, float]:
+        """The step to the model's minimum, and the decrement: twice the gain that the model expects."""
         theta, grad = point.theta.reshape(-1), point.grad.reshape(-1)
-        if self.penalty.smooth:
-            step = -self.cholesky.solve(grad)
+        if self.point is not point:
+            if self.secants and self.point:
+                self.secants.add(self.point, point)
+            self.point, self.n_steps = point, self.n_steps + 1
+        if self.objective.penalty.smooth:
+            step = -(self.secants.apply(grad, self.cholesky.solve) if self.secants else self.cholesky.solve(grad))
             decrement = -float(grad @ step)
         else:
-            best = minimize_kinked(self.matrix, grad, theta, self.penalty, exact)
-            step = best - theta
-            signs = np.sign(theta)  # differences of L1 norms would drown a small gain in rounding
-            decrement = -float((grad + self.penalty.l1 * signs) @ step + self.penalty.l1 @ (np.abs(best) - signs * best))
+            penalty = self.objective.penalty.tiled(len(point.theta))
+            best = minimize_kinked(self.matrix, grad, theta, penalty, exact)
+            step, signs = best - theta, np.sign(theta)  # a difference of L1 norms would drown a small gain
+            decrement = -float((grad + penalty.l1 * signs) @ step + penalty.l1 @ (np.abs(best) - signs * best))
         return self.objective.balanced(step.reshape(point.theta.shape)), abs(decrement)
+
+
+class Newton:
+    def __init__(self, objective: Objective, hessian: Hessian | None = None) -> None:
+        """`hessian` is one from nearby, perhaps from a sample of the rows."""
+        self.objective, self.inherited = objective, hessian
+        self.diagonal = None if hessian is None else hessian.diagonal + objective.penalty.l2
+        self.reach: Reach | None = None
+        self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), 1
+        self.decrement = inf
+        # How far scores have moved since the Hessian was taken: in the mean, and at most through one column.
+        self.mean_drift = self.column_drift = self.mean_move = inf
+
+    def survey(self, proposal: Proposal | None) -> HessianSurvey | None:
+        objective = self.objective
+        if proposal is None or proposal.moves is None:
+            if self.inherited and self._speaks_for_all_rows(self.inherited):
+                return None
+            distance = 1.0
+        else:
+            column_move = float(proposal.moves.max())
+            self.mean_drift += self.mean_move
+            self.column_drift += column_move
+            if self.column_drift < STEADY and not self.slow and not self._refresh_pays(proposal.gap):
+                return None
+            distance = max(self.mean_move**2, column_move**2 / 64) + 1e-300
+        # Far from the optimum a Hessian soon goes out of date, so a rough one will do.
+        rows = self.effort * min(self.rows, max(ROUGH_ROWS, 8 / distance) * objective.shape[1])
+        if 1.5 * rows > objective.n_rows:
+            return HessianSurvey(objective, 1, None)
+        if self.diagonal is not None and not (self.reach and self.reach.suits(self.diagonal)):
+            self.reach = Reach(objective, self.diagonal)
+        return HessianSurvey(objective, rows / objective.n_rows, self.reach)
+
+    def propose(self, point: Point, target: float) -> Proposal:
+        short_step = self.mean_move < 0.1 and self.column_drift < STEADY
+        if hessian := point.findings or self.inherited:
+            self.model, self.inherited = Model(self.objective, hessian, point), None
+            self.diagonal = hessian.diagonal + self.objective.penalty.l2
+            self.mean_drift = self.column_drift = 0.0
+        model, smooth = self.model, self.objective.penalty.smooth
+        step, decrement = model.step(point, exact=False)
+        if not smooth and decrement <= 100 * target:
+            step, decrement = model.step(point, exact=True)
+        contraction = decrement / (self.decrement + 1e-300)
+        self.slow = contraction > min(0.03 * self.cost, 0.2)
+        if self.slow and (short_step or contraction > 0.5):
+            self.effort *= 2  # the model, rather than the distance, is what holds the descent back
+        if smooth and self.decrement == inf and decrement > 1 and not point.theta[:, :-1].any():
+            # From zero, this stretch gives linear discriminant analysis, which is right for Gaussian classes.
+            step /= 1 - min(decrement / (self.objective.data.total_weight * max(1, len(step) - 1)), 0.5)
+        self.decrement, self.mean_move, self.target = decrement, (3 * decrement / (point.value + 1e-300)) ** 0.5, target
+
+        if not model.well_founded:  # the rows drawn count at most `thinning` times their own weight
+            gap = decrement * min(2 * model.hessian.thinning, 30)
+        elif model.n_steps > 2:  # the model has proved itself, so count on the step still to come
+            gap = decrement * min(max(0.1, 10 * contraction), 1.5)
+        else:
+            gap = decrement * 1.5
+        final = model.n_steps > 1 or model.hessian.thinning == 1
+        return Proposal(step, gap, np.abs(step).max(axis=0) * model.hessian.span, final)
+
+    def _refresh_pays(self, gap: float) -> bool:
+        """Whether a new Hessian saves more passes than it costs. Each step shrinks the gap by the model's error."""
+        size, n = self.objective.shape[1], self.objective.n_rows
+        kept = min(size * (self.model.hessian.thinning - 1) / n + 0.3 * self.mean_drift**2 + 1e-12, 0.5)
+        renewed = min(size * max(1 / self.rows - 1 / n, 0) + kept * self.mean_move**2 + 1e-12, kept)
+        remaining = log(max(gap * kept / (self.target + 1e-300), 1))
+        return remaining / -log(kept) > remaining / -log(renewed) + self.cost
+
+    def _speaks_for_all_rows(self, hessian: Hessian) -> bool:
+        """Whether a Hessian rests on enough rows in every column."""
+        row_weight = hessian.thinning * self.objective.data.total_weight / self.objective.n_rows
+        return hessian.thinning == 1 or bool((hessian.diagonal > 10 * row_weight * hessian.span**2)[:-1].all())

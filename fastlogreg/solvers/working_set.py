@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..data import Array
-from .descent import Goal, Solution, Status
+from .descent import Goal, Solution, Start, Status
 from .objective import Objective
 
 FIRST_COLUMNS = 64
 
 
 def solve_on_working_sets(
-    objective: Objective, theta: Array, goal: Goal, solve: Callable[[Objective, Array, Goal], Solution]
+    objective: Objective, theta: Array, goal: Goal, solve: Callable[[Objective, Start, Goal], Solution]
 ) -> Solution:
     l1 = objective.penalty.l1[:-1]
     chosen, finished = np.zeros(objective.n_columns, bool), False
@@ -48,7 +48,7 @@ def solve_on_working_sets(
         rough = replace(goal, relative=max(goal.relative, ROUGH), absolute=np.inf, polish=False)
         kept = np.append(columns, -1)
         if V: print("ws", n_needed, n_waiting, len(columns), finished)
-        part = solve(objective.take_columns(columns), theta[:, kept], goal if finished else rough)
+        part = solve(objective.take_columns(columns), Start(theta[:, kept]), goal if finished else rough)
         theta = np.zeros(objective.shape)
         theta[:, kept] = part.theta
         if part.status is not Status.CONVERGED:

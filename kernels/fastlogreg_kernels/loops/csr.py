@@ -65,21 +65,6 @@ def sparse_add(
         out[columns[k]] += factor * values[k]
 
 
-@helper
-def class_scores(values: RealPointer, columns: IntegerPointer, size: Index, coef: Table, out: PointerOut) -> None:
-    """out = the row's score for each class, under `coef[column, class]` with the intercepts last."""
-    classes = coef.shape[1]
-    for c in range(0, classes, LANES):
-        even: Lanes = load(row(coef, coef.shape[0] - 1), c, classes - c)
-        odd: Lanes = splat(0.0)
-        for k in range(0, size - 1, 2):
-            even += splat(values[k]) * load(row(coef, columns[k]), c, classes - c)
-            odd += splat(values[k + 1]) * load(row(coef, columns[k + 1]), c, classes - c)
-        if size & 1:
-            even += splat(values[size - 1]) * load(row(coef, columns[size - 1]), c, classes - c)
-        store(out, c, classes - c, even + odd)
-
-
 @kernel
 def is_valid_csr(indices: Integers, indptr: Integers, d: Index) -> bool:
     return rows_are_valid(indices, indptr, 0, indptr.shape[0] - 1, d)
@@ -113,39 +98,9 @@ def loss_grad_csr(
 
 
 @kernel
-def softmax_loss_grad_csr(
-    data: Reals, indices: Integers, indptr: Integers, y: Vector, weight: Vector, offset: Table,
-    coef: Table, grad: TableOut, proba: TableOut, z: TableOut, line: VectorOut,
-) -> float:
-    """The softmax pass for `coef[column, class]`. The scratch `z` and `line` have an entry for each class."""
-    n, d, classes = indptr.shape[0] - 1, coef.shape[0] - 1, coef.shape[1]
-    loss: float = 0.0
-    step = min(SPARSE_TILE, z.shape[1])
-    for first in range(0, n, step):
-        rows = min(step, n - first)
-        starts: IntegerPointer = at(indptr, first)
-        for i in range(rows):
-            size = starts[i + 1] - starts[i]
-            class_scores(at(data, starts[i]), at(indices, starts[i]), size, coef, at(line, 0))
-            for c in range(classes):
-                z[c, i] = line[c]
-        loss += softmax_link(z, 0, rows, first, y, weight, offset, proba)
-        for i in range(rows):
-            for c in range(classes):
-                line[c] = z[c, i]
-            for k in range(starts[i], starts[i + 1]):
-                add_multiple(data[k], at(line, 0), row(grad, indices[k]), classes)
-            add_multiple(1.0, at(line, 0), row(grad, d), classes)
-    return loss
-
-
-@kernel
-def scores_csr(data: Reals, indices: Integers, indptr: Integers, coef: Table, out: TableOut) -> float:
-    """out[row, class] = the row's score under `coef[column, class]`. Returns their sum."""
+def scores_csr(data: Reals, indices: Integers, indptr: Integers, coef: Vector, out: VectorOut) -> float:
+    """Find each row's score, and return their sum."""
     for i in range(indptr.shape[0] - 1):
-        start, size = indptr[i], indptr[i + 1] - indptr[i]
-        if coef.shape[1] == 1:
-            out[i, 0] = coef[coef.shape[0] - 1, 0] + sparse_dot(at(data, start), at(indices, start), size, row(coef, 0))
-        else:
-            class_scores(at(data, start), at(indices, start), size, coef, row(out, i))
-    return add_up(row(out, 0), out.shape[0] * out.shape[1])
+        size = indptr[i + 1] - indptr[i]
+        out[i] = coef[coef.shape[0] - 1] + sparse_dot(at(data, indptr[i]), at(indices, indptr[i]), size, at(coef, 0))
+    return add_up(at(out, 0), out.shape[0])

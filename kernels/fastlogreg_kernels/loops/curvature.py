@@ -6,43 +6,48 @@ column in that frame, over the rows that carry weight.
 
 from math import sqrt
 
-from .compiler import kernel
+from .compiler import helper, kernel
 from .dense import by_rows
 from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, stack, store, total
+from .products import PANEL, add_panel
 from .types import (
     Index, Integers, Lanes, Matrix, Pointer, PointerOut, Positions, PositionsOut, RealPointer, Reals, TableOut,
     Vector, VectorOut,
 )
+from .vectors import add_up, dot
 
 GOLDEN = 0.6180339887498949
+STRETCH = 61
+WHOLE_ROW = 1073741824  # a probability of 1, in fixed point
+GATHERED_ROWS = 64  # the most that a tile may hold
 
 
 @kernel
-def thin(importance: Vector, rate: float, floor: float, phase: float, rows: PositionsOut, shares: VectorOut) -> Index:
-    """Draw each row with probability min(1, rate * importance + floor), and return how many were drawn.
+def thin(
+    weight: Vector, reach: Vector, size: float, uniform: float, phase: float, rows: PositionsOut, out: VectorOut
+) -> Index:
+    """Draw about `size` rows, and return how many. `out` receives the weight that each stands for.
 
-    `shares` receives the number of rows that each stands for. One is drawn from each unit of accumulated
-    probability, at a point that never repeats, so neither sorted nor periodic rows can bias the draw.
+    A share `uniform` is drawn regardless of the rows, and the rest in proportion to `weight`, times `reach`
+    unless that is empty. A row is drawn whenever the accumulated probability passes a whole number. That
+    count restarts every few rows from a point that never repeats, so periodic rows cannot line up with it.
     """
+    n = weight.shape[0]
+    mass: float = dot(at(weight, 0), at(reach, 0), n) if reach.shape[0] else add_up(at(weight, 0), n)
+    rate: float = (1.0 - uniform) * size / (mass + 1e-300)
+    floor: float = uniform * size / n
+    for i in range(n):
+        out[i] = min(1.0, rate * (weight[i] * reach[i] if reach.shape[0] else weight[i]) + floor)
     count = 0
-    until: float = phase
-    for i in range(importance.shape[0]):
-        chance: float = rate * importance[i] + floor
-        if chance < 1.0:
-            until -= chance
-            if until >= 0.0:
-                continue
-            hits: float = 0.0
-            while until < 0.0:
-                hits += 1.0
-                following: float = phase + GOLDEN - (1.0 if phase + GOLDEN >= 1.0 else 0.0)
-                until += 1.0 + following - phase
-                phase = following
-            shares[count] = hits / chance
-        else:
-            shares[count] = 1.0
-        rows[count] = i
-        count += 1
+    for first in range(0, n, STRETCH):
+        phase = phase + GOLDEN - (1.0 if phase + GOLDEN >= 1.0 else 0.0)
+        reached = int(phase * WHOLE_ROW)
+        for i in range(first, min(n, first + STRETCH)):  # no branch, which would be mispredicted at each draw
+            reached = (reached & (WHOLE_ROW - 1)) + (int(out[i] * WHOLE_ROW) if out[i] > 0.0 else 0)
+            rows[count] = i
+            count += reached >= WHOLE_ROW
+    for k in range(count):
+        out[k] = weight[rows[k]] / out[rows[k]]
     return count
 
 
@@ -53,12 +58,21 @@ def reach_dense(X: Matrix, centre: Vector, unit: Vector, out: VectorOut) -> None
     centres: Pointer = at(centre, 0)
     units: Pointer = at(unit, 0)
     if by_rows(X):
-        for i in range(n):
-            sums: Lanes = splat(0.0)
+        for i in range(0, n, 2):
+            even: Lanes = splat(0.0)
+            odd: Lanes = splat(0.0)
             for j in range(0, d, LANES):
-                values: Lanes = (load(row(X, i), j, d - j) - load(centres, j, d - j)) * load(units, j, d - j)
-                sums += values * values
-            out[i] += total(sums)
+                middle: Lanes = load(centres, j, d - j)
+                scale: Lanes = load(units, j, d - j)
+                values: Lanes = (load(row(X, i), j, d - j) - middle) * scale
+                even += values * values
+                values = (load(row(X, min(i + 1, n - 1)), j, d - j) - middle) * scale
+                odd += values * values
+                prefetch(row(X, i), 2 * j + 512)
+                prefetch(row(X, i), 2 * j + 512 + LANES)
+            out[i] += total(even)
+            if i + 1 < n:
+                out[i + 1] += total(odd)
     else:
         for j in range(d):
             column: RealPointer = at(row(X, 0), j * (X.strides[1] // X.itemsize))
@@ -77,36 +91,60 @@ def reach_csr(data: Reals, indices: Integers, indptr: Integers, unit: Vector, ou
         out[i] += length
 
 
-@kernel
-def gather_dense(
-    X: Matrix, rows: Positions, weight: Vector, centre: Vector, unit: Vector, out: TableOut, span: VectorOut
+@helper
+def gather_rows(
+    X: Matrix, rows: Positions, weight: Vector, first: Index, count: Index, centre: Vector, unit: Vector,
+    tile: TableOut, span: VectorOut,
 ) -> None:
-    """out[k] = sqrt(weight[k]) * (row `rows[k]`, then the intercept's unit), so that out.T @ out is the Gram."""
+    """Fill `tile` with `count` of the rows, each followed by the intercept's unit and times its weight's root."""
     d = X.shape[1]
-    spans: PointerOut = at(span, 0)
-    for k in range(rows.shape[0]):
-        line: PointerOut = row(out, k)
-        root: float = sqrt(weight[k])
-        present: Lanes = splat(1.0 if root > 0.0 else 0.0)
-        coming: RealPointer = row(X, rows[min(k + 8, rows.shape[0] - 1)])
+    roots: PointerOut = stack(GATHERED_ROWS)
+    for k in range(count):
+        roots[k] = sqrt(weight[first + k])
+    for j in range(0, d, LANES):
+        middle: Lanes = load(at(centre, 0), j, d - j)
+        scale: Lanes = load(at(unit, 0), j, d - j)
+        largest: Lanes = load(at(span, 0), j, d - j)
         if not by_rows(X):
-            for j in range(d):
-                line[j] = X[rows[k], j]
-        for j in range(0, d, LANES):
-            prefetch(coming, j)
-            values: Lanes = load(row(X, rows[k]), j, d - j) if by_rows(X) else load(line, j, d - j)
-            values = present * (values - load(at(centre, 0), j, d - j)) * load(at(unit, 0), j, d - j)
-            store(spans, j, d - j, larger(load(spans, j, d - j), values * values))
-            store(line, j, d - j, splat(root) * values)
-        line[d] = root * unit[d]
+            for lane in range(j, min(j + LANES, d)):
+                for k in range(count):
+                    tile[k, lane] = X[rows[first + k], lane]
+        for k in range(count):
+            prefetch(row(X, rows[min(first + count + k, rows.shape[0] - 1)]), j + LANES - 1)
+            values: Lanes = load(row(X, rows[first + k]), j, d - j) if by_rows(X) else load(row(tile, k), j, d - j)
+            values = (values - middle) * scale
+            if roots[k] > 0.0:
+                largest = larger(largest, values * values)
+            store(row(tile, k), j, LANES, splat(roots[k]) * values)
+        store(at(span, 0), j, d - j, largest)
+    for k in range(count):
+        tile[k, d] = roots[k] * unit[d]
+
+
+@kernel
+def gram_dense(
+    X: Matrix, rows: Positions, weight: Vector, centre: Vector, unit: Vector, gram: TableOut, span: VectorOut,
+    tile: TableOut,
+) -> None:
+    """Add to the upper triangle of the rows' Gram matrix, which has the intercept last.
+
+    `gram` and the scratch `tile`, which starts at zero, are padded to whole panels.
+    """
+    width = tile.shape[1]
+    for first in range(0, rows.shape[0], tile.shape[0]):
+        count = min(tile.shape[0], rows.shape[0] - first)
+        gather_rows(X, rows, weight, first, count, centre, unit, tile, span)
+        for a in range(0, width, PANEL):
+            for b in range(a, width, LANES):
+                add_panel(at(row(tile, 0), a), 1, width, at(row(tile, 0), b), width, count, at(row(gram, a), b), width)
 
 
 @kernel
 def gram_csr(
     data: Reals, indices: Integers, indptr: Integers, rows: Positions, weight: Vector, unit: Vector,
-    half: TableOut, span: VectorOut,
+    gram: TableOut, span: VectorOut,
 ) -> None:
-    """Add to `half`, such that half + half.T is the Gram matrix of these rows with the intercept last."""
+    """As `gram_dense`, without centring."""
     d = unit.shape[0] - 1
     for k in range(rows.shape[0]):
         prefetch(at(indptr, 0), rows[min(k + 8, rows.shape[0] - 1)])
@@ -120,13 +158,18 @@ def gram_csr(
             j = indices[a]
             value: float = data[a] * unit[j]
             span[j] = max(span[j], value * value)
-            line: PointerOut = row(half, j)
+            line: PointerOut = row(gram, j)
             scaled: float = weight[k] * value
-            line[j] += 0.5 * scaled * value
+            line[j] += scaled * value
             line[d] += scaled * unit[d]
             for b in range(a + 1, stop):
-                line[indices[b]] += scaled * (data[b] * unit[indices[b]])
-        half[d, d] += 0.5 * weight[k] * unit[d] * unit[d]
+                other = indices[b]
+                term: float = scaled * (data[b] * unit[other])
+                if other > j:
+                    line[other] += term
+                else:  # unsorted or repeated
+                    gram[other, j] += term + term if other == j else term
+        gram[d, d] += weight[k] * unit[d] * unit[d]
 
 
 @kernel

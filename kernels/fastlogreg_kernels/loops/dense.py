@@ -129,38 +129,12 @@ def loss_grad_dense(
 
 
 @kernel
-def softmax_loss_grad_dense(
-    X: Matrix, y: Vector, weight: Vector, offset: Table, coef: Table, grad: TableOut, proba: TableOut, z: TableOut
-) -> float:
-    """`loss_grad_dense` for `coef[class, column]`. The scratch `z` has a line for each class."""
+def scores_dense(X: Matrix, coef: Vector, out: VectorOut) -> float:
+    """Find each row's score, and return their sum."""
     n, d = X.shape[0], X.shape[1]
-    loss: float = 0.0
-    step = min(max(32, tile_rows(X)), z.shape[1])
-    for first in range(0, n, step):
-        rows = min(step, n - first)
-        for k in range(coef.shape[0]):
-            for i in range(rows):
-                z[k, i] = coef[k, d]
-            add_product(X, first, rows, False, row(coef, k), row(z, k))
-        loss += softmax_link(z, 0, rows, first, y, weight, offset, proba)
-        for k in range(coef.shape[0]):
-            add_product(X, first, rows, True, row(z, k), row(grad, k))
-            grad[k, d] += add_up(row(z, k), rows)
-    return loss
-
-
-@kernel
-def scores_dense(X: Matrix, coef: Table, out: TableOut) -> float:
-    """out[row, class] = the row's score under `coef[class]`. Returns their sum."""
-    n, d = X.shape[0], X.shape[1]
-    z: PointerOut = stack(TILE)
+    for i in range(n):
+        out[i] = coef[d]
     step = tile_rows(X)
     for first in range(0, n, step):
-        rows = min(step, n - first)
-        for k in range(coef.shape[0]):
-            for i in range(rows):
-                z[i] = coef[k, d]
-            add_product(X, first, rows, False, row(coef, k), z)
-            for i in range(rows):
-                out[first + i, k] = z[i]
-    return add_up(row(out, 0), n * coef.shape[0])
+        add_product(X, first, min(step, n - first), False, at(coef, 0), at(out, first))
+    return add_up(at(out, 0), n)

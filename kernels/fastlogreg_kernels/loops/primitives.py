@@ -77,6 +77,10 @@ def splat(_: Any, value: Any) -> Any:
     return _lanes(types.float64), lambda _, builder, __, args: _broadcast(builder, args[0])
 
 
+def _is_full(builder: Any, count: Any) -> Any:
+    return builder.if_else(builder.icmp_signed(">=", count, _INT64(LANES)), likely=True)
+
+
 @intrinsic
 def load(_: Any, pointer: Any, start: Any, count: Any) -> Any:
     """`count` values from `pointer[start]` on, as float64; further lanes are 0 and are not read."""
@@ -86,8 +90,13 @@ def load(_: Any, pointer: Any, start: Any, count: Any) -> Any:
         address, mask = _window(builder, *args, element)
         zeros = ir.Constant(ir.VectorType(element, LANES), None)
         name = f"llvm.masked.load.v{LANES}f{pointer.dtype.bitwidth}.p0"
-        values = _call(builder, name, zeros.type, address, _INT32(1), mask, zeros)
-        return values if element == _DOUBLE else builder.fpext(values, _VECTOR)
+        result = cgutils.alloca_once(builder, zeros.type)
+        with _is_full(builder, args[2]) as (full, partial):
+            with full:
+                builder.store(builder.load(address, align=1), result)
+            with partial:
+                builder.store(_call(builder, name, zeros.type, address, _INT32(1), mask, zeros), result)
+        return builder.load(result) if element == _DOUBLE else builder.fpext(builder.load(result), _VECTOR)
 
     return _lanes(pointer, types.int64, types.int64), emit
 
@@ -98,7 +107,12 @@ def store(_: Any, pointer: Any, start: Any, count: Any, values: Any) -> Any:
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
         address, mask = _window(builder, *args[:3], _DOUBLE)
-        _call(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), args[3], address, _INT32(1), mask)
+        with _is_full(builder, args[2]) as (full, partial):
+            with full:
+                builder.store(args[3], address, align=1)
+            with partial:
+                name = f"llvm.masked.store.v{LANES}f64.p0"
+                _call(builder, name, ir.VoidType(), args[3], address, _INT32(1), mask)
 
     return types.void(pointer, types.int64, types.int64, _lanes), emit
 

@@ -1,0 +1,32 @@
+"""Rough costs, from which solvers choose what to do. The unit is one dense value read from memory."""
+
+from .objective import Objective
+
+CALL_WORK = 150_000  # what one iteration costs in Python
+
+
+def pass_work(objective: Objective) -> float:
+    return objective.data.features.work * (0.75 + 0.25 * objective.shape[0]) + CALL_WORK
+
+
+def gram_work(objective: Objective) -> float:
+    """Of adding one row to a Gram matrix."""
+    features = objective.data.features
+    return 20 + features.row_size * (2 + features.row_size * features.product_cost)
+
+
+def n_pairs(objective: Objective) -> int:
+    return max(1, objective.shape[0] * (objective.shape[0] - 1) // 2)
+
+
+def hessian_rows(objective: Objective) -> float:
+    """The rows for each pair of classes that make a Hessian cost about as much as a pass."""
+    affordable = pass_work(objective) / (gram_work(objective) * n_pairs(objective))
+    return max(32 * objective.shape[1], 2000, min(affordable, 4000 * objective.shape[1]))
+
+
+def hessian_cost(objective: Objective) -> float:
+    """Of forming and factoring a Hessian, in passes."""
+    rows, size = min(hessian_rows(objective), objective.n_rows), objective.size
+    grams = n_pairs(objective) * (rows * gram_work(objective) + 6 * objective.n_rows + CALL_WORK / 2)
+    return (grams + size**2 * (20 + size / 20)) / pass_work(objective)
