@@ -6,8 +6,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .data import Array, Features
-from .data.inputs import as_features, as_offsets
+from fastlogreg_kernels.threads import thread_count
+
+from .data import Array, Dataset, Features
+from .data.inputs import as_dataset, as_features, as_offsets
 from .parameters import Rule
 from .prediction import Output, labels, log_probabilities, predict, probabilities, scores
 
@@ -20,6 +22,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     intercept_: Array
     classes_: Array
     n_features_in_: int
+    class_weight: Any
     n_threads: int | None
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
@@ -48,6 +51,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         for name, rule in self._rules.items():
             rule.check(name, getattr(self, name))
 
+    def _dataset(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
+        """Check the parameters and the input. Returns the data and its classes."""
+        self._check_parameters()
+        return as_dataset(as_features(X), y, sample_weight, offset, self.class_weight, thread_count(self.n_threads))
+
     def _params(self) -> Array:
         return np.concatenate((self.coef_, self.intercept_[:, None]), axis=1, dtype=np.float64)
 
@@ -70,7 +78,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         features = as_features(X)
         if features.shape[1] != self.coef_.shape[1]:
             name, expected = type(self).__name__, self.coef_.shape[1]
-            raise ValueError(f"X has {features.shape[1]} features, but {name} is expecting {expected} features as input.")
+            raise ValueError(
+                f"X has {features.shape[1]} features, but {name} is expecting {expected} features as input."
+            )
         return features
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Array:

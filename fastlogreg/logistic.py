@@ -1,34 +1,101 @@
 """Logistic regression, solved to its optimum."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-
-from fastlogreg_kernels.threads import thread_count
 
 from . import parameters as rules
 from . import solvers
 from .base import LinearClassifier
-from .data import Array
-from .data.inputs import as_dataset, as_features, refuse_non_finite
-from .solvers import DEFAULT_TOL, Settings, Status
+from .data import Array, Dataset
+from .data.inputs import refuse_non_finite
+from .outcome import history_of, warn_about
+from .solvers import DEFAULT_TOL, Fit, Settings, Status
 
 
-class LogisticRegression(LinearClassifier):
-    """Minimises C * sum(weight * loss) + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2, as scikit-learn does.
-    """
+class ExactClassifier(LinearClassifier):
+    """What the estimators that solve to the optimum share."""
 
     _rules: ClassVar = {
-        "C": rules.INVERSE_STRENGTH,
-        "l1_ratio": rules.FRACTION,
         "fit_intercept": rules.FLAG,
         "class_weight": rules.CLASS_WEIGHT,
         "standardize": rules.FLAG,
-        "solver": rules.one_of(["auto", "newton", "lbfgs", "gd"]),
+        "solver": rules.one_of(["auto", "newton", "lbfgs", "sdca", "gd"]),
         "tol": rules.NOT_NEGATIVE,
         "max_iter": rules.COUNT,
+    }
+    fit_intercept: bool
+    penalty_factor: Any
+    bounds: Any
+    standardize: bool
+    solver: str
+    tol: float
+    max_iter: int
+
+    def _settings(self, data: Dataset, C: float, l1_ratio: float) -> Settings:
+        d = data.features.shape[1]
+        factor, bounds = rules.penalty_factors(self.penalty_factor, d), rules.lower_and_upper(self.bounds, d)
+        model = 1 / float(C), float(l1_ratio), self.fit_intercept, self.standardize, factor, bounds
+        return Settings(*model, self.solver, self.tol, self.max_iter)
+
+    def _keep(self, X: Any, data: Dataset, classes: Array, fit: Fit, C: float) -> None:
+        if fit.status is Status.NOT_FINITE:
+            refuse_non_finite(data.features)
+        self._store(X, classes, fit.params)
+        self.converged_ = fit.status is Status.CONVERGED
+        self.n_iter_ = np.array([min(len(fit.history), self.max_iter)], np.int32)
+        self.n_passes_ = round(data.tally.work / data.features.work, 2)
+        self.history_ = history_of(fit, C)
+
+
+class LogisticRegression(ExactClassifier):
+    """Logistic regression, for two classes or more, on raw columns.
+
+    Minimises `C * sum(weight * loss) + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2`. The intercept is
+    not penalised.
+
+    Parameters
+    ----------
+    C : float
+        The inverse strength of the penalty; `np.inf` for none.
+    l1_ratio : float
+        0 for L2, 1 for L1, and between them the elastic net.
+    fit_intercept : bool
+    class_weight : dict, "balanced" or None
+        A factor on each class's rows. "balanced" gives every class the same total weight.
+    penalty_factor : array or None
+        A factor on each feature's penalty; 0 leaves it unpenalised.
+    bounds : (lower, upper) or None
+        Limits on the coefficients: each None, a number, or one value a feature.
+    standardize : bool
+        Penalise as if every feature had unit variance. `coef_` stays in the original units.
+    solver : "auto", "newton", "lbfgs", "sdca" or "gd"
+        All reach the same optimum. "auto" picks by the shape of the data and by the progress that it sees.
+    tol : float
+        The limit on the estimated gap between the objective and its optimum, relative to the objective.
+    max_iter : int
+    warm_start : bool
+        Start from the last fit, if that had the same classes and columns.
+    n_threads : int or None
+        None uses the cores that the process may use, capped by OMP_NUM_THREADS.
+    random_state : ignored
+        Accepted as in scikit-learn. The same input and thread count always give the same result.
+
+    Attributes
+    ----------
+    coef_, intercept_, classes_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    converged_ : bool
+        Whether the stopping rule was met. If not, a ConvergenceWarning gave the cause.
+    n_passes_ : float
+        How often the data were read; a sample or a subset of the columns counts by its size.
+    history_ : dict of arrays
+        The "objective" and the estimated relative "gap" at each iteration.
+    """
+
+    _rules: ClassVar = ExactClassifier._rules | {
+        "C": rules.INVERSE_STRENGTH,
+        "l1_ratio": rules.FRACTION,
         "warm_start": rules.FLAG,
     }
 
@@ -64,21 +131,15 @@ class LogisticRegression(LinearClassifier):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        self._check_parameters()
-        features = as_features(X)
-        data, classes = as_dataset(features, y, sample_weight, offset, self.class_weight, thread_count(self.n_threads))
-        d = features.shape[1]
-        settings = Settings(
-            1 / self.C, self.l1_ratio, self.fit_intercept, self.standardize,
-            rules.penalty_factors(self.penalty_factor, d), rules.lower_and_upper(self.bounds, d),
-        )
-        result = solvers.fit(data, settings, self.solver, self.tol, self.max_iter, None)
-        if result.status is Status.NOT_FINITE:
-            refuse_non_finite(features)
-        self._store(X, classes, result.params)
-        self.converged_ = result.status is Status.CONVERGED
-        self.status = result.status
-        self.n_iter_ = np.array([len(result.history)], np.int32)
-        self.n_passes_ = data.tally.work / features.work
-        self.history_ = result.history
+        """Fit to a dense or sparse `X`. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial."""
+        data, classes = self._dataset(X, y, sample_weight, offset)
+        fit = solvers.fit(data, self._settings(data, self.C, self.l1_ratio), self._start(data, classes))
+        self._keep(X, data, classes, fit, self.C)
+        warn_about(fit, getattr(self, "feature_names_in_", None))
         return self
+
+    def _start(self, data: Dataset, classes: Array) -> Array | None:
+        if not self.warm_start or not hasattr(self, "coef_"):
+            return None
+        same = self.coef_.shape[1] == data.features.shape[1] and np.array_equal(self.classes_, classes)
+        return self._params() if same else None

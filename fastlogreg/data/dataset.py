@@ -12,6 +12,7 @@ from fastlogreg_kernels.checks import NO_VECTOR
 
 from .features import Array, Features, Frame, Moments, Result, finish_grams, new_grams
 
+STRIDES = (11, 13, 17, 19, 23)  # primes, which few periods share
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -102,11 +103,23 @@ class Dataset:
         return ((strata + jitter) * (n / size)).astype(np.int64) if size < n else strata, np.full(size, n / size)
 
     def sample(self, size: int) -> "Dataset":
-        """A copy of about `size` rows, weighted to stand for all."""
+        """About `size` rows, weighted to stand for all. They are copied, unless a stride through them will do."""
+        n = len(self.y)
+        stride = next((prime for prime in STRIDES if n <= prime * size <= 1.5 * n), 0)
+        if stride and not len(self.weight) and (view := self.features.every(stride)):
+            sample = self._subset(view, slice(None, None, stride), np.full(view.shape[0], n / view.shape[0]))
+            if (np.abs(sample.class_totals - self.class_totals) < 5 * np.sqrt(stride * self.class_totals)).all():
+                return sample  # or else the rows repeat in step with the stride
         rows, weight = self.draw(size)
-        y, offset = self.y[rows], self.offset[rows] if len(self.offset) else self.offset
+        return self._subset(self.features.take(rows, self.n_threads), rows, weight)
+
+    def _subset(self, features: Features, rows: Array | slice, weight: Array) -> "Dataset":
+        y, offset = (
+            np.ascontiguousarray(self.y[rows]),
+            np.ascontiguousarray(self.offset[rows] if len(self.offset) else self.offset),
+        )
         totals = np.bincount(y.astype(np.intp), weight, len(self.class_totals))
-        return replace(self, features=self.features.take(rows, self.n_threads), y=y, weight=weight, offset=offset, class_totals=totals)
+        return replace(self, features=features, y=y, weight=weight, offset=offset, class_totals=totals)
 
     def take_columns(self, columns: Array) -> "Dataset":
         return replace(self, features=self.features.take_columns(columns, self.n_threads))

@@ -32,6 +32,14 @@ class Dense(Features):
     def block(self, rows: slice) -> "Dense":
         return Dense(readable(self.X[rows]))
 
+    @property
+    def fits_float32(self) -> bool:
+        return np.can_cast(self.X.dtype, np.float32)
+
+    def every(self, stride: int) -> "Dense | None":
+        long_rows = self.X.strides[1] == self.X.itemsize and self.X.strides[0] >= 128
+        return Dense(self.X[::stride]) if long_rows and is_readable(self.X) else None
+
     def take(self, rows: Array, n_threads: int = 1) -> "Dense":
         if not self.X.flags.c_contiguous:
             return Dense(np.ascontiguousarray(self.X[rows]))
@@ -76,9 +84,7 @@ class Dense(Features):
         with np.errstate(all="ignore"):
             return np.add(self.X @ params[:, :-1].T, params[:, -1], out=out).sum()
 
-    def add_loss_grad(
-        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array
-    ) -> float:
+    def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
         if len(params) == 1:
             return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], bends.reshape(-1))
         if len(params) <= FUSED_CLASSES:

@@ -61,6 +61,19 @@ class Features(ABC):
     def block_rows(self, min_rows: int) -> int:
         return max(min_rows, BLOCK_WORK * self.shape[0] // self.work)
 
+    @property
+    def fits_float32(self) -> bool:
+        """Whether passes can run in float32, given float32 `params`."""
+        return False
+
+    def canonical(self) -> Self:
+        """With one entry for each cell, which exact sums of squares need."""
+        return self
+
+    def every(self, stride: int) -> Self | None:
+        """Every `stride`th row, if they can be read quickly where they lie."""
+        return None
+
     @abstractmethod
     def block(self, rows: slice) -> Self:
         """These rows, ready for the methods below `take_columns`."""
@@ -86,9 +99,7 @@ class Features(ABC):
         """out[row, class] = the row's score. Returns a number that is finite only if they all are."""
 
     @abstractmethod
-    def add_loss_grad(
-        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array
-    ) -> float:
+    def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
         """Add the gradient to `grad` and return the loss.
 
         Unless it is empty, `bends[class, row]` receives the probabilities, or p * (1 - p) if binary.

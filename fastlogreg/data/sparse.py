@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogreg_kernels.backends import compiled
+from fastlogreg_kernels.passes import CALL_WORK
 
 from .features import Array, Features, Frame, Moments, middle
 
@@ -33,6 +34,14 @@ class Sparse(Features):
 
     def block_rows(self, min_rows: int) -> int:
         return max(min_rows, 4 * super().block_rows(1))
+
+    def canonical(self) -> "Sparse":
+        X = self.to_scipy()
+        if X.has_canonical_format:
+            return self
+        X = X.astype(np.float64)
+        X.sum_duplicates()
+        return Sparse.of(X)
 
     def block(self, rows: slice) -> "Sparse":
         return Sparse(*self.parts[:2], self.parts[2][rows.start : rows.stop + 1], self.shape[1])
@@ -101,13 +110,23 @@ class Sparse(Features):
             return compiled.scores_csr(*self.parts, params[0], out.reshape(-1))
         return compiled.class_scores_csr(*self.parts, params.T, out)
 
-    def add_loss_grad(
-        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array
-    ) -> float:
+    def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
         if len(params) == 1:
             return compiled.loss_grad_csr(*self.parts, y, weight, offset, params[0], grad[0], bends.reshape(-1))
         scratch = np.empty((len(params), 40)), np.empty(len(params))
         return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, bends, *scratch)
+
+    def dual_epoch(
+        self, order: Array, offset: Array, state: Array, sums: Array, threshold: float, lead: float
+    ) -> float:
+        """One epoch of dual coordinate ascent, in pieces short enough for Ctrl-C."""
+        mismatch, line = 0.0, np.empty(sums.shape[1])
+        for rows in np.array_split(order, 1 + self.work * sums.shape[1] // (10 * CALL_WORK)):
+            if sums.shape[1] == 1:
+                mismatch += compiled.dual_epoch(*self.parts, rows, offset, state, sums.reshape(-1), threshold, lead)
+            else:
+                mismatch += compiled.softmax_dual_epoch(*self.parts, rows, offset, state, sums, threshold, lead, line)
+        return mismatch
 
     def moments(self, weighted_blocks: Iterator[tuple["Sparse", Array]], frame: Frame) -> Moments:
         total, out = 0.0, np.zeros((self.shape[1], 3))

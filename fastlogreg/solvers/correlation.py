@@ -15,7 +15,7 @@ from .quadratic import Cholesky
 
 Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v
 
-import os; HEAD_COLUMNS = int(os.environ.get("HC",1000))
+HEAD_COLUMNS = 1000
 SKETCH_RANK = 96
 
 

@@ -1,8 +1,11 @@
 """Rough costs, from which solvers choose what to do. The unit is one dense value read from memory."""
 
+from math import inf
+
 from .objective import Objective
 
 CALL_WORK = 150_000  # what one iteration costs in Python
+NEWTON_UNKNOWNS = 5000  # the most for which a Hessian is ever formed
 
 
 def pass_work(objective: Objective) -> float:
@@ -30,3 +33,11 @@ def hessian_cost(objective: Objective) -> float:
     rows, size = min(hessian_rows(objective), objective.n_rows), objective.size
     grams = n_pairs(objective) * (rows * gram_work(objective) + 6 * objective.n_rows + CALL_WORK / 2)
     return (grams + size**2 * (20 + size / 20)) / pass_work(objective)
+
+
+def newton_cost(objective: Objective) -> float:
+    """Of a whole fit by Newton's method, in iterations of L-BFGS."""
+    if objective.size > NEWTON_UNKNOWNS:
+        return inf
+    work = pass_work(objective)
+    return (6 + 3 * hessian_cost(objective)) * work / (work + 2 * CALL_WORK)

@@ -1,57 +1,14 @@
 """The loop that all methods share: propose a step, test for the optimum, search along the step."""
 
-from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ..data import Array
-from .hessian import Hessian
+from .goal import Goal, Solution, Status
 from .objective import Objective, Point, Survey
 
-DEFAULT_TOL = 1e-6
-ROUNDING = 1e-22  # the relative gap at which float64 gradients have no more to say
 STEADY = 0.3  # a step that moves no score further than this leaves the curvature much as it was
-
-
-class Status(Enum):
-    CONVERGED = auto()
-    OUT_OF_ITERATIONS = auto()
-    STALLED = auto()
-    SEPARATED = auto()
-    NOT_FINITE = auto()
-
-
-class Start(NamedTuple):
-    theta: Array
-    hessian: Hessian | None = None  # from nearby, if one is at hand
-
-
-class Solution(NamedTuple):
-    theta: Array
-    status: Status
-    culprits: Array | None = None  # under separation, the columns whose coefficients grow without end
-    hessian: Hessian | None = None
-
-
-@dataclass
-class Goal:
-    """When to stop, and the record of getting there. Gaps are in units of the summed loss."""
-
-    relative: float
-    absolute: float = np.inf
-    polish: bool = False
-    max_iter: int = 10_000
-    history: list[tuple[float, float]] = field(default_factory=list)  # the value and the estimated gap
-
-    def required(self, value: float) -> float:
-        """The gap that counts as converged."""
-        return max(min(self.relative * value, self.absolute), ROUNDING * value)
-
-    def wanted(self, value: float) -> float:
-        """The gap to stop at."""
-        return min(1e-17 * value, self.required(value)) if self.polish else self.required(value)
 
 
 class Proposal(NamedTuple):
@@ -70,24 +27,27 @@ class Method(Protocol):
         """The step from this point. `target` is the gap that would end the descent."""
 
 
-def descend(objective: Objective, method: Method, theta: Array, goal: Goal, max_iter: int | None = None) -> Solution:
+def descend(objective: Objective, method: Method, theta: Array, goal: Goal, patience: float = np.inf) -> Solution:
+    """Go downhill from `theta` until the goal is met, for at most `patience` steps."""
     point = objective.evaluate(theta, method.survey(None))
     if not np.isfinite(point.value + point.grad.sum()):
         return Solution(theta, Status.NOT_FINITE)
-    last = min(goal.max_iter, len(goal.history) + (max_iter or goal.max_iter))
+    last = len(goal.history) + patience
     # Without a penalty the infimum can be zero, which no relative gap ever reaches.
     vanishing = 1e-9 * objective.data.total_weight / objective.n_rows * (not objective.penalty.l2[:-1].all())
+    first_gap = None
     best_gap, best_value, idle, creeping = np.inf, np.inf, 0, 0
     while True:
         target = goal.wanted(point.value)
         proposal = method.propose(point, target)
         gap, moves = proposal.gap, proposal.moves
-        goal.history.append((point.value, gap))
+        goal.record(point.value, gap)
         steady = moves is None or not moves.max() > STEADY
-        if gap <= target and steady:
+        first_gap = gap if first_gap is None else first_gap
+        if (gap <= target and steady) or gap < goal.enough * first_gap:
             return Solution(point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED)
         near = gap <= goal.required(point.value)
-        if len(goal.history) >= last:
+        if goal.exhausted or len(goal.history) > last:
             return Solution(point.theta, Status.CONVERGED if near and steady else Status.OUT_OF_ITERATIONS)
 
         # A small gap with a large step means that the curvature comes from rows that are fading away.

@@ -5,48 +5,61 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Array, Dataset, Dense, Sparse
-from ..data.dense import FUSED_CLASSES
+from ..data import Array, Dataset, Sparse
 from .blas import single_threaded_blas
-from .descent import DEFAULT_TOL, Start, Status
+from .goal import Solution, Start, Status, Watcher
+from .objective import Objective
 from .problem import Problem, Settings
-from .strategy import FEW_UNKNOWNS, make_goal, minimize
+from .quadratic import dependent_columns
+from .strategy import check_solver, make_goal, minimize
 
-COMPACT_COLUMNS = 20_000  # beyond this, the coefficients of a sparse matrix outgrow the first caches
+COMPACT_COLUMNS = 200_000  # beyond this, the coefficients of a sparse matrix outgrow a core's own cache
+NO_COLUMNS = np.empty(0, np.intp)
 
 
 class Fit(NamedTuple):
     params: Array  # (scores, columns + 1), with the intercepts last
     status: Status
     history: list[tuple[float, float]]
-    culprits: Array | None
+    culprits: Array = NO_COLUMNS  # the columns that separate the classes
+    collinear: Array = NO_COLUMNS  # the columns that an unpenalised fit cannot tell from the others
 
 
-def fit(data: Dataset, settings: Settings, solver: str, tol: float, max_iter: int, start: Array | None) -> Fit:
-    features, columns = data.features, None
-    params = np.zeros((data.n_scores, features.shape[1] + 1))
-    kept: Array | slice = slice(None)
-    if isinstance(features, Sparse) and features.shape[1] > COMPACT_COLUMNS and not settings.l1_ratio:
-        compact, columns = features.compacted(data.n_threads)
-        data, kept = replace(data, features=compact), np.append(columns, -1)
+def fit(data: Dataset, settings: Settings, start: Array | None = None, watch: Watcher | None = None) -> Fit:
+    """`start` has the shape of `Fit.params`."""
+    d = data.features.shape[1]
+    if not isinstance(data.features, Sparse) or d <= COMPACT_COLUMNS or not data.features.n_stored:
+        return _fit(data, settings, start, watch)
+    compact, columns = data.features.compacted(data.n_threads)
+    kept = np.append(columns, -1)
+    part = _fit(
+        replace(data, features=compact), settings.take(columns), None if start is None else start[:, kept], watch
+    )
+    params = np.zeros((data.n_scores, d + 1))
+    params[:, kept] = part.params
+    return Fit(settings.tidied(params), part.status, part.history, columns[part.culprits], columns[part.collinear])
+
+
+def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher | None) -> Fit:
     with single_threaded_blas, np.errstate(all="ignore"):
-        problem = Problem(data, settings if columns is None else settings.take(columns))
-        objective = problem.objective(settings.strength, settings.l1_ratio, _precision(problem, tol))
-        goal = make_goal(objective, tol, max_iter)
-        solution = minimize(objective, None if start is None else Start(objective.to_theta(start[:, kept])), goal, solver)
-        params[:, kept] = objective.to_params(solution.theta)
-    if settings.bounds:  # rounding in the change of units, and the columns left out
-        np.clip(params[:, :-1], *settings.bounds, out=params[:, :-1])
-    if len(params) > 1:
-        params[:, -1] -= params[:, -1].mean()
-    culprits = solution.culprits
-    return Fit(params, solution.status, goal.history, culprits if columns is None or culprits is None else columns[culprits])
+        objective = Problem(data, settings).objective(settings.strength)
+        check_solver(objective, settings.solver)
+        goal = make_goal(objective, settings.tol, settings.max_iter, watch)
+        solution = minimize(
+            objective, None if start is None else Start(objective.to_theta(start)), goal, settings.solver
+        )
+        params = settings.tidied(objective.to_params(solution.theta))
+        culprits = NO_COLUMNS if solution.culprits is None else solution.culprits
+        return Fit(params, solution.status, goal.history, culprits, _collinear(objective, solution))
 
 
-def _precision(problem: Problem, tol: float) -> type:
-    """float32 matrix products are twice as fast, and serve unless means are large or the goal is tight."""
-    features, (centre, unit) = problem.data.features, problem.frame
-    many = problem.data.n_scores > FUSED_CLASSES and problem.data.n_scores * features.shape[1] > FEW_UNKNOWNS
-    single = many and isinstance(features, Dense) and np.can_cast(features.X.dtype, np.float32)
-    tame = single and np.abs(centre * unit).max() < 10 and 1e-15 < unit[:-1].min() <= unit.max() < 1e15
-    return np.float32 if tame and tol >= DEFAULT_TOL else np.float64
+def _collinear(objective: Objective, solution: Solution) -> Array:
+    if not objective.penalty.absent or solution.status is not Status.CONVERGED:
+        return NO_COLUMNS
+    size = objective.shape[1]
+    if solution.hessian is None:
+        return np.arange(objective.n_rows, size - 1)
+    suspects = dependent_columns(solution.hessian.matrix[:size, :size])
+    if len(suspects) and solution.hessian.thinning > 1:  # the rows left out may tell them apart
+        return dependent_columns(objective.data.gram(objective.frame))
+    return suspects

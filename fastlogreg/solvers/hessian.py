@@ -59,7 +59,9 @@ class HessianSurvey:
         """Draw this share of the rows for each pair: by leverage, or without `reach` by curvature alone."""
         self.frame, self.n_scores, self.share, self.reach = objective.frame, objective.shape[0], share, reach
         self.pairs = list(combinations(range(self.n_scores), 2))
-        self.effort = max(1, len(self.pairs)) * share * objective.n_rows * gram_work(objective) / objective.data.features.work / 2
+        self.effort = (
+            max(1, len(self.pairs)) * share * objective.n_rows * gram_work(objective) / objective.data.features.work / 2
+        )
         self.min_rows = 32_768 if self.pairs else 8 * objective.n_columns
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Array, Array]:

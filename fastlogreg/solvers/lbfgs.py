@@ -12,20 +12,23 @@ from .objective import Objective, Point
 from .preconditioner import MomentSurvey, Preconditioner
 from .secants import Secants
 
+OUTDATED = 1.25  # the curvature is measured again once the objective has fallen by this factor
+
 
 class LBFGS:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.penalty = objective, objective.penalty
         self.secants, self.preconditioner = Secants(objective.size), Preconditioner(objective)
         self.previous: Point | None = None
-        self.age = self.iteration = 0
+        self.measured_value, self.age = np.inf, 0
 
     def survey(self, proposal: Proposal | None) -> MomentSurvey | None:
-        if proposal is None:
+        if proposal is None or self.previous is None:
             self.secants.order.clear()
             self.previous = None
-        elif proposal.moves is None and self.iteration not in REFRESH and self.iteration % 32:
-            return None
+        elif proposal.moves is None and self.age < 40:
+            if self.age < 3 or OUTDATED * self.previous.value > self.measured_value:
+                return None
         return MomentSurvey(self.objective)
 
     def propose(self, point: Point, target: float) -> Proposal:
@@ -37,37 +40,28 @@ class LBFGS:
             free = (slope != 0) | ((bounds[0] < theta) & (theta < bounds[1]))
         if point.findings is not None:
             preconditioner.update(*point.findings, None if free is None else free.any(axis=0))
+            self.measured_value, self.age = point.value, 0
         if self.previous is not None:
             self.secants.add(self.previous, point)
         self.previous = point
-        self.iteration += 1
-        gap = preconditioner.gap_bound(slope, free)
+        self.age += 1
+        gap = preconditioner.gap_bound(theta, slope, free)
 
-        if bounds is not None and free is not None:
+        if bounds is None or free is None:
+            step = self._step(slope, None)
+        else:
             # Coefficients that even a step of their own would carry to an edge go straight there.
-            edge = np.where(slope > 0, bounds[0], bounds[1])
-            leaving = np.abs(edge - theta) * preconditioner.diagonal < np.abs(slope)
+            to_edge = np.where(slope > 0, bounds[0], bounds[1]) - theta
+            leaving = np.abs(to_edge) * preconditioner.diagonal < np.abs(slope)
             free &= ~leaving
-            slope = slope * free
-        step = self.secants.apply(slope, lambda grad: self._precondition(grad, free))
-        step *= -1
-        if bounds is not None:
-            step = np.where(leaving, edge - theta, step * free)
+            step = np.where(leaving, to_edge, self._step(slope * free, free) * free)
         gap = max(gap, -float(np.vdot(slope, step)))
         moves = np.abs(step).max(axis=0) * preconditioner.span if gap <= max(target, 1e-9) else None
         return Proposal(step, gap, moves, bounds=bounds)
 
-    def _precondition(self, grad: Array, free: Array | None) -> Array:
-        return self.preconditioner.apply(grad, free) * GAMMA(self, free)
+    def _step(self, slope: Array, free: Array | None) -> Array:
+        def precondition(grad: Array) -> Array:
+            return self.preconditioner.apply(grad, free)
 
-
-import os
-REFRESH = eval(os.environ.get("REFRESH", "(2,5)"))
-def GAMMA(self, free):
-    h = self.secants
-    if not h.order or os.environ.get("NOG"): return 1.0
-    k = h.order[-1]
-    y = h.changes[k].reshape(self.objective.shape).astype(float)
-    g = h.products[k, k] / np.vdot(y, self.preconditioner.apply(y, free))
-    if os.environ.get("V"): print("gamma", g)
-    return g
+        scale = self.secants.scale(precondition, slope.shape)
+        return -self.secants.apply(slope, lambda grad: scale * precondition(grad))

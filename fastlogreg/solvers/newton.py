@@ -88,7 +88,7 @@ class Newton:
             column_move = float(proposal.moves.max())
             self.mean_drift += self.mean_move
             self.column_drift += column_move
-            if self.column_drift < STEADY and not self.slow and not self._refresh_pays(proposal.gap):
+            if self.column_drift < 2 * STEADY and not self.slow and not self._refresh_pays(proposal.gap):
                 return None
             distance = max(self.mean_move**2, column_move**2 / 64) + 1e-300
         # Far from the optimum a Hessian soon goes out of date, so a rough one will do.
@@ -120,7 +120,7 @@ class Newton:
 
         if not model.well_founded:  # the rows drawn count at most `thinning` times their own weight
             gap = decrement * min(2 * model.hessian.thinning, 30)
-        elif model.n_steps > 2:  # the model has proved itself, so count on the step still to come
+        elif model.n_steps > 1:  # the model has proved itself, so count on the step still to come
             gap = decrement * min(max(0.1, 10 * contraction), 1.5)
         else:
             gap = decrement * 1.5
@@ -138,4 +138,4 @@ class Newton:
     def _speaks_for_all_rows(self, hessian: Hessian) -> bool:
         """Whether a Hessian rests on enough rows in every column."""
         row_weight = hessian.thinning * self.objective.data.total_weight / self.objective.n_rows
-        return hessian.thinning == 1 or bool((hessian.diagonal > 10 * row_weight * hessian.span**2)[:-1].all())
+        return hessian.thinning == 1 or bool((hessian.diagonal > 25 * row_weight * hessian.span**2)[:-1].all())

@@ -27,6 +27,10 @@ class Penalty:
         return not self.kinked.any()
 
     @cached_property
+    def bounded(self) -> bool:
+        return bool(self.lower.max() > -np.inf or self.upper.min() < np.inf)
+
+    @cached_property
     def absent(self) -> bool:
         return not (self.l2.any() or self.l1.any())
 
@@ -36,7 +40,11 @@ class Penalty:
 
     def tiled(self, n_scores: int) -> "Penalty":
         """The penalty on a flattened `theta`."""
-        return Penalty(*(np.tile(part, n_scores) for part in (self.l2, self.l1, self.lower, self.upper)))
+        return (
+            self
+            if n_scores == 1
+            else Penalty(*(np.tile(part, n_scores) for part in (self.l2, self.l1, self.lower, self.upper)))
+        )
 
     def l1_value(self, x: Array) -> float:
         return 0.0 if self.smooth else float((np.abs(x) @ self.l1).sum())

@@ -60,9 +60,8 @@ class Preconditioner:
         self.diagonal = np.append(by_class * spread + l2, by_class * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
         self.scale = self.diagonal**-0.5
-        least = np.maximum(objective.penalty.l2, FLATTEST * self.diagonal)
-        least[:, -1] = self.diagonal[:, -1]
-        self.flattest_scale = least**-0.5
+        self.flattest = np.maximum(objective.penalty.l2, FLATTEST * self.diagonal)
+        self.flattest[:, -1] = self.diagonal[:, -1]
 
     def centred(self, grad: Array) -> Array:
         """The gradient with respect to centred columns, which are independent of the intercept."""
@@ -80,8 +79,11 @@ class Preconditioner:
         step[:, -1] -= step[:, :-1] @ self.mean
         return self.objective.balanced(step)
 
-    def gap_bound(self, slope: Array, free: Array | None) -> float:
+    def gap_bound(self, theta: Array, slope: Array, free: Array | None) -> float:
         """The gap if the objective were as flat as the penalty allows. Under L2 this is the duality gap."""
-        scaled = self.centred(slope)
-        scaled *= self.flattest_scale if free is None else self.flattest_scale * free
-        return 0.5 * float(np.vdot(scaled, scaled))
+        slope, flattest = self.centred(slope), self.flattest
+        if free is not None:  # a flat stretch soon ends at a kink of the L1 term
+            slope *= free
+            kinks = np.minimum(0.05 * self.objective.penalty.l1 / (np.abs(theta) + 1e-300), 0.1 * self.diagonal)
+            flattest = np.maximum(flattest, kinks)
+        return 0.5 * float(np.vdot(slope, slope / flattest))

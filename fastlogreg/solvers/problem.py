@@ -1,10 +1,13 @@
 """From the user's settings to an objective: choose the frame, and express the penalty in it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..data import Array, Dataset, Frame
+from ..data.dense import FUSED_CLASSES
+from .goal import DEFAULT_TOL
 from .objective import Objective
 from .penalty import Penalty
 
@@ -12,7 +15,7 @@ PILOT_VALUES = 100_000
 
 
 class Settings(NamedTuple):
-    """The model, in the data's own units. Arrays have one entry a column."""
+    """The model, in the data's own units, and how to solve it. Arrays have one entry a column."""
 
     strength: float  # 1 / C
     l1_ratio: float = 0.0
@@ -20,6 +23,17 @@ class Settings(NamedTuple):
     standardize: bool = False
     factor: Array | None = None
     bounds: tuple[Array, Array] | None = None
+    solver: str = "auto"
+    tol: float = DEFAULT_TOL
+    max_iter: int = 10_000
+
+    def tidied(self, params: Array) -> Array:
+        """Within the bounds, which a change of units can round past, and with intercepts that sum to zero."""
+        if self.bounds:
+            np.clip(params[..., :-1], *self.bounds, out=params[..., :-1])
+        if params.shape[-2] > 1:
+            params[..., -1] -= params[..., -1].mean(axis=-1, keepdims=True)
+        return params
 
     def take(self, columns: Array) -> "Settings":
         factor = None if self.factor is None else self.factor[columns]
@@ -44,6 +58,7 @@ def pilot_frame(data: Dataset, centred: bool = True) -> Frame:
 
 def mean_and_deviation(data: Dataset) -> tuple[Array, Array]:
     """Of each column, under the row weights. A constant column has a deviation of exactly zero."""
+    data = replace(data, features=data.features.canonical())
     frame = pilot_frame(data)
     moments = data.moments(frame)
     mean, square = moments.sums / moments.total, moments.squares / moments.total
@@ -66,12 +81,25 @@ class Problem:
         if settings.strength:  # keep the penalty on a vanishingly small column from overflowing
             np.minimum(self.frame.unit[:-1], 1e50 / self.scale[:-1], out=self.frame.unit[:-1])
 
-    def objective(self, strength: float, l1_ratio: float, dtype: type = np.float64) -> Objective:
-        unit, (*_, factor, bounds) = self.frame.unit, self.settings
+    def objective(self, strength: float) -> Objective:
+        unit, l1_ratio, factor, bounds = (
+            self.frame.unit,
+            self.settings.l1_ratio,
+            self.settings.factor,
+            self.settings.bounds,
+        )
         size = self.scale * unit
         weight = strength * size if factor is None else strength * size * np.append(factor, 0)
         lower, upper = np.full(len(unit), -np.inf), np.full(len(unit), np.inf)
         if bounds:
             lower[:-1], upper[:-1] = bounds[0] / unit[:-1], bounds[1] / unit[:-1]
         penalty = Penalty((1 - l1_ratio) * weight * size, l1_ratio * weight, lower, upper)
-        return Objective(self.data, self.frame, penalty, dtype)
+        return Objective(self.data, self.frame, penalty, self._precision())
+
+    def _precision(self) -> type:
+        """float32 matrix products are twice as fast, and serve unless means are large or the goal is tight."""
+        features, n_scores, (centre, unit) = self.data.features, self.data.n_scores, self.frame
+        if n_scores <= FUSED_CLASSES or n_scores * features.shape[1] <= 1000 or not features.fits_float32:
+            return np.float64
+        tame = np.abs(centre * unit).max() < 10 and 1e-15 < unit[:-1].min() <= unit.max() < 1e15
+        return np.float32 if tame and self.settings.tol >= DEFAULT_TOL else np.float64

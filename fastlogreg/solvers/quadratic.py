@@ -26,6 +26,15 @@ class Cholesky:
         return dpotrs(self.factor, right, lower=True)[0]
 
 
+def dependent_columns(gram: Array) -> Array:
+    """The columns that are combinations of the intercept, which is last, and of the columns before them."""
+    matrix = np.roll(gram, 1, axis=(0, 1))
+    lengths = matrix.diagonal().copy()
+    np.fill_diagonal(matrix, np.where(lengths > 0, lengths, 1))
+    left = Cholesky(matrix).factor.diagonal() ** 2
+    return np.flatnonzero(((left < 1e-10 * lengths) | (lengths == 0))[1:])
+
+
 def minimize_kinked(hessian: Array, grad: Array, start: Array, penalty: Penalty, exact: bool) -> Array:
     """The minimum of a quadratic plus the L1 term, within the bounds. All arrays are flat.
 
@@ -35,7 +44,9 @@ def minimize_kinked(hessian: Array, grad: Array, start: Array, penalty: Penalty,
     x, grad = start.copy(), grad.copy()
     sweeps = 20 + len(x) // 8
     for _ in range(30 + len(x) // 4):
-        settled = compiled.coordinate_descent(hessian, grad, x, penalty.l1, penalty.lower, penalty.upper, sweeps, 1e-7)
+        settled = compiled.coordinate_descent(
+            hessian, grad, x, penalty.l1, penalty.lower, penalty.upper, sweeps, 1e-7 if exact else 1e-5
+        )
         if settled and not exact:
             break
         slope = penalty.slope(x, grad)

@@ -28,6 +28,14 @@ class Secants:
         if not 0 < self.products[slot, slot] < np.inf:  # rounding has swamped the curvature
             self.order.clear()
 
+    def scale(self, precondition: Callable[[Array], Array], shape: tuple[int, ...]) -> float:
+        """The factor that makes the preconditioner agree with the curvature met in the last step."""
+        if not self.order:
+            return 1.0
+        last = self.order[-1]
+        change = self.changes[last].reshape(shape).astype(np.float64, copy=False)
+        return min(self.products[last, last] / (np.vdot(change, precondition(change)) + 1e-300), 1e3)
+
     def apply(self, grad: Array, precondition: Callable[[Array], Array]) -> Array:
         """The inverse Hessian times `grad`."""
         if not self.order:

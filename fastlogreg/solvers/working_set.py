@@ -9,50 +9,55 @@ from dataclasses import replace
 import numpy as np
 
 from ..data import Array
-from .descent import Goal, Solution, Start, Status
-from .objective import Objective
+from .goal import Goal, Solution, Start, Status
+from .objective import Objective, Point
 
-FIRST_COLUMNS = 64
+FIRST_COLUMNS = 200
+NEAR = 0.8  # a column with this much pull is likely to be needed soon
+
+
+def pulls(objective: Objective, point: Point) -> Array:
+    """Each column's gradient over its L1 weight. At more than 1, a coefficient at zero wants to move."""
+    l1 = objective.penalty.l1[:-1]
+    pull = np.abs(point.grad[:, :-1]).max(axis=0) / np.where(l1 > 0, l1, 1)
+    if objective.penalty.bounded:
+        pull *= objective.penalty.slope(point.theta, point.grad).any(axis=0)[:-1] | (pull < 1)
+    return pull
 
 
 def solve_on_working_sets(
     objective: Objective, theta: Array, goal: Goal, solve: Callable[[Objective, Start, Goal], Solution]
 ) -> Solution:
-    l1 = objective.penalty.l1[:-1]
-    chosen, finished = np.zeros(objective.n_columns, bool), False
-    first = max(FIRST_COLUMNS, objective.n_rows // 40)
+    chosen, tight = np.zeros(objective.n_columns, bool), False
     while True:
         point = objective.evaluate(theta)
         if not np.isfinite(point.value + point.grad.sum()):
             return Solution(theta, Status.NOT_FINITE)
-        waiting = objective.penalty.slope(theta, point.grad).any(axis=0)[:-1] & ~chosen
-        if finished and not waiting.any():
+        pull = pulls(objective, point)
+        n_waiting = int(np.count_nonzero((pull > 1) & ~chosen))
+        if tight and not n_waiting:
             return Solution(theta, Status.CONVERGED)
-        if len(goal.history) >= goal.max_iter:
+        if goal.exhausted:
             return Solution(theta, Status.OUT_OF_ITERATIONS)
 
-        needed = theta.any(axis=0)[:-1] | (l1 == 0)
-        pull = np.abs(point.grad[:, :-1]).max(axis=0) / np.where(needed, 1, l1)
-        pull[~waiting & (pull > 1)] = 1  # held by a bound, or fitted already
-        pull[needed] = np.inf
-        n_needed, n_waiting = np.count_nonzero(needed), np.count_nonzero(waiting)
-        size = n_needed + min(max(first, n_needed), np.count_nonzero(pull > NEAR) - n_needed + 1)
-        best = np.argpartition(-pull, min(size, len(pull)) - 1)[:size]
-        if not finished:  # once fits are tight the set only grows, so that it cannot cycle
-            chosen[:] = False
-        chosen[best] = True
-        columns = np.flatnonzero(chosen)
+        # A tight fit is wasted while the set is still changing much. Once fits are tight, it only grows.
+        needed = theta.any(axis=0)[:-1] | (objective.penalty.l1[:-1] == 0)
+        n_needed = int(np.count_nonzero(needed))
+        chosen = chosen | needed if tight else needed
+        tight = tight or n_waiting <= 0.3 * n_needed or len(goal.history) > 100
+        room = min(max(FIRST_COLUMNS, objective.n_rows // 20, n_needed), 3 * n_waiting + 30)
+        candidates = np.flatnonzero((pull > NEAR) & ~chosen)
+        if len(candidates) > room:
+            candidates = candidates[np.argpartition(-pull[candidates], room)[:room]]
+        chosen[candidates] = True
+        chosen[0] |= not chosen.any()
 
-        # A tight fit is wasted while the set is still changing much.
-        finished = finished or n_waiting <= 0.1 * n_needed + 2
-        rough = replace(goal, relative=max(goal.relative, ROUGH), absolute=np.inf, polish=False)
+        columns = np.flatnonzero(chosen)
         kept = np.append(columns, -1)
-        if V: print("ws", n_needed, n_waiting, len(columns), finished)
-        part = solve(objective.take_columns(columns), Start(theta[:, kept]), goal if finished else rough)
+        part = solve(
+            objective.take_columns(columns), Start(theta[:, kept]), goal if tight else replace(goal, enough=0.3)
+        )
         theta = np.zeros(objective.shape)
         theta[:, kept] = part.theta
-        if part.status is not Status.CONVERGED:
+        if tight and part.status is not Status.CONVERGED:
             return Solution(theta, part.status, None if part.culprits is None else columns[part.culprits])
-
-import os
-V=os.environ.get("V"); NEAR=float(os.environ.get("NEAR",.8)); ROUGH=float(os.environ.get("ROUGH",3e-2))

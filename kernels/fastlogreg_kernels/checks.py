@@ -35,7 +35,11 @@ def optional_vector(values: ArrayLike | None, name: str, length: int) -> Array:
 
 def doubles(values: Array) -> Array:
     """`values` as the kernels take a vector, copied only if need be."""
-    return values if values.dtype == FLOATS[0] and values.flags.c_contiguous and values.flags.aligned else np.require(values, np.float64, "CA")
+    return (
+        values
+        if values.dtype == FLOATS[0] and values.flags.c_contiguous and values.flags.aligned
+        else np.require(values, np.float64, "CA")
+    )
 
 
 def is_readable(X: Array) -> bool:

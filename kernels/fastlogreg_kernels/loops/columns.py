@@ -21,8 +21,13 @@ def renumber_columns(indices: Integers, position: Integers, out: IntegersOut) ->
 
 @kernel
 def select_columns(
-    data: Reals, indices: Integers, indptr: Integers, position: Integers,
-    out_data: RealsOut, out_indices: IntegersOut, out_indptr: IntegersOut,
+    data: Reals,
+    indices: Integers,
+    indptr: Integers,
+    position: Integers,
+    out_data: RealsOut,
+    out_indices: IntegersOut,
+    out_indptr: IntegersOut,
 ) -> Index:
     """Copy the entries whose column has a position that is not negative. Needs room for one more."""
     size = 0
@@ -38,8 +43,14 @@ def select_columns(
 
 @kernel
 def coordinate_descent(
-    hessian: Table, grad: VectorOut, x: VectorOut, l1: Vector, lower: Vector, upper: Vector,
-    sweeps: Index, tolerance: float,
+    hessian: Table,
+    grad: VectorOut,
+    x: VectorOut,
+    l1: Vector,
+    lower: Vector,
+    upper: Vector,
+    sweeps: Index,
+    tolerance: float,
 ) -> bool:
     """Lower a quadratic plus l1 * |x| within bounds, updating `x` and the quadratic's gradient there.
 

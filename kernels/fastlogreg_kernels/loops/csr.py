@@ -6,12 +6,20 @@
 from math import nan
 
 from .compiler import helper, kernel
-from .links import TILE, logistic_link, softmax_link, start_scores
-from .primitives import LANES, at, load, prefetch, row, splat, stack, store
+from .links import TILE, logistic_link, start_scores
+from .primitives import at, prefetch, stack
 from .types import (
-    Index, IntegerPointer, Integers, Lanes, Pointer, PointerOut, RealPointer, Reals, Table, TableOut, Vector, VectorOut,
+    Index,
+    IntegerPointer,
+    Integers,
+    Pointer,
+    PointerOut,
+    RealPointer,
+    Reals,
+    Vector,
+    VectorOut,
 )
-from .vectors import add_multiple, add_up
+from .vectors import add_up
 
 SPARSE_TILE = 64
 
@@ -72,8 +80,15 @@ def is_valid_csr(indices: Integers, indptr: Integers, d: Index) -> bool:
 
 @kernel
 def loss_grad_csr(
-    data: Reals, indices: Integers, indptr: Integers, y: Vector, weight: Vector, offset: Vector,
-    coef: Vector, grad: VectorOut, curvature: VectorOut,
+    data: Reals,
+    indices: Integers,
+    indptr: Integers,
+    y: Vector,
+    weight: Vector,
+    offset: Vector,
+    coef: Vector,
+    grad: VectorOut,
+    curvature: VectorOut,
 ) -> float:
     """As `loss_grad_dense`. Stops and returns NaN at an index that is out of range."""
     n, d = indptr.shape[0] - 1, coef.shape[0] - 1

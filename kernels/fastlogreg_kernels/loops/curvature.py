@@ -11,8 +11,19 @@ from .dense import by_rows
 from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, stack, store, total
 from .products import PANEL, add_panel
 from .types import (
-    Index, Integers, Lanes, Matrix, Pointer, PointerOut, Positions, PositionsOut, RealPointer, Reals, TableOut,
-    Vector, VectorOut,
+    Index,
+    Integers,
+    Lanes,
+    Matrix,
+    Pointer,
+    PointerOut,
+    Positions,
+    PositionsOut,
+    RealPointer,
+    Reals,
+    TableOut,
+    Vector,
+    VectorOut,
 )
 from .vectors import add_up, dot
 
@@ -93,8 +104,15 @@ def reach_csr(data: Reals, indices: Integers, indptr: Integers, unit: Vector, ou
 
 @helper
 def gather_rows(
-    X: Matrix, rows: Positions, weight: Vector, first: Index, count: Index, centre: Vector, unit: Vector,
-    tile: TableOut, span: VectorOut,
+    X: Matrix,
+    rows: Positions,
+    weight: Vector,
+    first: Index,
+    count: Index,
+    centre: Vector,
+    unit: Vector,
+    tile: TableOut,
+    span: VectorOut,
 ) -> None:
     """Fill `tile` with `count` of the rows, each followed by the intercept's unit and times its weight's root."""
     d = X.shape[1]
@@ -123,7 +141,13 @@ def gather_rows(
 
 @kernel
 def gram_dense(
-    X: Matrix, rows: Positions, weight: Vector, centre: Vector, unit: Vector, gram: TableOut, span: VectorOut,
+    X: Matrix,
+    rows: Positions,
+    weight: Vector,
+    centre: Vector,
+    unit: Vector,
+    gram: TableOut,
+    span: VectorOut,
     tile: TableOut,
 ) -> None:
     """Add to the upper triangle of the rows' Gram matrix, which has the intercept last.
@@ -141,8 +165,14 @@ def gram_dense(
 
 @kernel
 def gram_csr(
-    data: Reals, indices: Integers, indptr: Integers, rows: Positions, weight: Vector, unit: Vector,
-    gram: TableOut, span: VectorOut,
+    data: Reals,
+    indices: Integers,
+    indptr: Integers,
+    rows: Positions,
+    weight: Vector,
+    unit: Vector,
+    gram: TableOut,
+    span: VectorOut,
 ) -> None:
     """As `gram_dense`, without centring."""
     d = unit.shape[0] - 1

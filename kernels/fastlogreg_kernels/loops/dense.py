@@ -7,9 +7,9 @@ their gradient, so that memory is read once. Coefficients and gradients hold the
 from math import nan
 
 from .compiler import helper, kernel
-from .links import TILE, logistic_link, softmax_link, start_scores
+from .links import TILE, logistic_link, start_scores
 from .primitives import LANES, at, load, prefetch, row, splat, stack, store, total
-from .types import Index, Lanes, Matrix, Pointer, PointerOut, RealPointer, Table, TableOut, Vector, VectorOut
+from .types import Index, Lanes, Matrix, Pointer, PointerOut, RealPointer, Vector, VectorOut
 from .vectors import add_up
 
 TILE_BYTES = 8192

@@ -18,9 +18,7 @@ def start_scores(z: PointerOut, rows: Index, intercept: float, offset: Vector, f
 
 
 @helper
-def logistic_link(
-    z: PointerOut, rows: Index, first: Index, y: Vector, weight: Vector, curvature: VectorOut
-) -> float:
+def logistic_link(z: PointerOut, rows: Index, first: Index, y: Vector, weight: Vector, curvature: VectorOut) -> float:
     """Overwrite the scores of the rows from `first` on with weighted residuals, and return their loss.
 
     The loss is NaN if a score is not finite or a label lies outside [0, 1].

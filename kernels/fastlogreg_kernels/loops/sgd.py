@@ -11,7 +11,17 @@ from .csr import rows_are_valid
 from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, store
 from .scalar import decay, row_loss, row_residual, soft_threshold
 from .types import (
-    Index, IntegerPointer, Integers, Lanes, Matrix, PointerOut, Positions, RealPointer, Reals, Vector, VectorOut,
+    Index,
+    IntegerPointer,
+    Integers,
+    Lanes,
+    Matrix,
+    PointerOut,
+    Positions,
+    RealPointer,
+    Reals,
+    Vector,
+    VectorOut,
 )
 from .vectors import dot
 
@@ -61,6 +71,17 @@ def sgd_epoch_dense(
 
 
 @helper
+def prefetch_row(data: Reals, indices: Integers, indptr: Integers, order: Positions, step: Index) -> None:
+    """Ask for the row that comes `AHEAD` steps later, and for the place of one that comes later still."""
+    last = order.shape[0] - 1
+    prefetch(at(indptr, 0), order[min(step + 2 * AHEAD, last)])
+    later = order[min(step + AHEAD, last)]
+    for k in range(0, min(indptr[later + 1] - indptr[later], 512) + 7, 8):
+        prefetch(at(data, indptr[later]), k)
+        prefetch(at(indices, indptr[later]), k)
+
+
+@helper
 def settle(state: PointerOut, live: PointerOut, count: Index, scale: float, owed: float) -> Index:
     """Apply the pending penalty to the `count` live weights. Returns how many are not yet zero."""
     kept = 0
@@ -75,8 +96,17 @@ def settle(state: PointerOut, live: PointerOut, count: Index, scale: float, owed
 
 @kernel
 def sgd_epoch_csr(
-    data: Reals, indices: Integers, indptr: Integers, y: Vector, weight: Vector, order: Positions,
-    coef: VectorOut, eta: float, l1: float, l2: float, scratch: VectorOut,
+    data: Reals,
+    indices: Integers,
+    indptr: Integers,
+    y: Vector,
+    weight: Vector,
+    order: Positions,
+    coef: VectorOut,
+    eta: float,
+    l1: float,
+    l2: float,
+    scratch: VectorOut,
 ) -> float:
     """As `sgd_epoch_dense`, at the cost of each row's non-zeros. `scratch` holds 3 values a column.
 
@@ -96,13 +126,10 @@ def sgd_epoch_csr(
     owed: float = 0.0
     loss: float = 0.0
     for step in range(steps):
-        prefetch(at(indptr, 0), order[min(step + 2 * AHEAD, steps - 1)])
+        prefetch_row(data, indices, indptr, order, step)
         later = order[min(step + AHEAD, steps - 1)]
         prefetch(at(y, 0), later)
         prefetch(at(weight, 0), later)
-        for k in range(0, min(indptr[later + 1] - indptr[later], 512) + 7, 8):
-            prefetch(at(data, indptr[later]), k)
-            prefetch(at(indices, indptr[later]), k)
         following = order[min(step + 2, steps - 1)]
         if d > CACHED_COLUMNS and 0 <= indptr[following] <= indptr[following + 1] <= indices.shape[0]:
             for k in range(indptr[following], indptr[following + 1]):

@@ -3,11 +3,22 @@
 from .compiler import helper, kernel
 from .csr import SPARSE_TILE
 from .dense import by_rows
-from .links import TILE, softmax_link
+from .links import softmax_link
 from .primitives import LANES, at, load, prefetch, row, splat, store
 from .products import PANEL, add_panel
 from .types import (
-    Index, IntegerPointer, Integers, Lanes, Matrix, PointerOut, RealPointer, Reals, Table, TableOut, Vector, VectorOut,
+    Index,
+    IntegerPointer,
+    Integers,
+    Lanes,
+    Matrix,
+    PointerOut,
+    RealPointer,
+    Reals,
+    Table,
+    TableOut,
+    Vector,
+    VectorOut,
 )
 from .vectors import add_multiple, add_up
 
@@ -32,15 +43,29 @@ def tile_scores(X: Matrix, first: Index, rows: Index, coef: Table, tile: TableOu
     for i in range(0, rows, PANEL):
         for c in range(0, coef.shape[1], LANES):
             add_panel(
-                row(tile, i), tile.shape[1], 1, at(row(coef, 0), c), coef.shape[1], d + 1,
-                at(row(scores, i), c), scores.shape[1],
+                row(tile, i),
+                tile.shape[1],
+                1,
+                at(row(coef, 0), c),
+                coef.shape[1],
+                d + 1,
+                at(row(scores, i), c),
+                scores.shape[1],
             )
 
 
 @kernel
 def softmax_loss_grad_dense(
-    X: Matrix, y: Vector, weight: Vector, offset: Table, coef: Table, grad: TableOut, proba: TableOut,
-    tile: TableOut, scores: TableOut, z: TableOut,
+    X: Matrix,
+    y: Vector,
+    weight: Vector,
+    offset: Table,
+    coef: Table,
+    grad: TableOut,
+    proba: TableOut,
+    tile: TableOut,
+    scores: TableOut,
+    z: TableOut,
 ) -> float:
     """Add the gradient to `grad`, and return the loss.
 
@@ -65,8 +90,14 @@ def softmax_loss_grad_dense(
                 prefetch(coming, j * step + i * PANEL if by_rows(X) else 0)
             for c in range(0, grad.shape[1], LANES):
                 add_panel(
-                    at(row(tile, 0), j), 1, tile.shape[1], at(row(scores, 0), c), scores.shape[1], rows,
-                    at(row(grad, j), c), grad.shape[1],
+                    at(row(tile, 0), j),
+                    1,
+                    tile.shape[1],
+                    at(row(scores, 0), c),
+                    scores.shape[1],
+                    rows,
+                    at(row(grad, j), c),
+                    grad.shape[1],
                 )
     return loss
 
@@ -100,8 +131,17 @@ def class_scores(values: RealPointer, columns: IntegerPointer, size: Index, coef
 
 @kernel
 def softmax_loss_grad_csr(
-    data: Reals, indices: Integers, indptr: Integers, y: Vector, weight: Vector, offset: Table,
-    coef: Table, grad: TableOut, proba: TableOut, z: TableOut, line: VectorOut,
+    data: Reals,
+    indices: Integers,
+    indptr: Integers,
+    y: Vector,
+    weight: Vector,
+    offset: Table,
+    coef: Table,
+    grad: TableOut,
+    proba: TableOut,
+    z: TableOut,
+    line: VectorOut,
 ) -> float:
     """The softmax pass for `coef[column, class]`. The scratch `z` and `line` have an entry for each class."""
     n, d, classes = indptr.shape[0] - 1, coef.shape[0] - 1, coef.shape[1]

@@ -1,0 +1,65 @@
+"""Where a solver starts, when it may stop, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple
+
+from ..data import Array
+from .hessian import Hessian
+
+DEFAULT_TOL = 1e-6
+ROUNDING = 1e-22  # the relative gap at which float64 gradients have no more to say
+
+Watcher = Callable[[float, float], None]  # is told each value and estimated gap
+
+
+class Status(Enum):
+    CONVERGED = auto()
+    OUT_OF_ITERATIONS = auto()
+    STALLED = auto()
+    SEPARATED = auto()
+    NOT_FINITE = auto()
+
+
+class Start(NamedTuple):
+    theta: Array
+    hessian: Hessian | None = None  # from nearby, if one is at hand
+
+
+class Solution(NamedTuple):
+    theta: Array
+    status: Status
+    culprits: Array | None = None  # under separation, the columns whose coefficients grow without end
+    hessian: Hessian | None = None
+
+
+@dataclass
+class Goal:
+    """When to stop, and the record of getting there. Values and gaps are in units of the summed loss."""
+
+    relative: float
+    absolute: float = inf
+    polish: bool = False
+    max_iter: int = 10_000
+    enough: float = 0.0  # a rough fit stops once this share of its first gap is left
+    watch: Watcher | None = None
+    history: list[tuple[float, float]] = field(default_factory=list)
+
+    def required(self, value: float) -> float:
+        """The gap that counts as converged."""
+        return max(min(self.relative * value, self.absolute), ROUNDING * value)
+
+    def wanted(self, value: float) -> float:
+        """The gap to stop at."""
+        return min(1e-17 * value, self.required(value)) if self.polish else self.required(value)
+
+    def record(self, value: float, gap: float) -> None:
+        self.history.append((value, gap))
+        if self.watch:
+            self.watch(value, gap)
+
+    @property
+    def exhausted(self) -> bool:
+        return len(self.history) > self.max_iter

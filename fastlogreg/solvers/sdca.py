@@ -1,0 +1,178 @@
+"""Stochastic dual coordinate ascent, for sparse rows that are short next to the L2 penalty.
+
+Its rate depends on the rows' lengths alone, so it is blind to the correlations between words or one-hot levels
+that slow other methods. It stops on the duality gap. The unpenalised intercept is the multiplier of a constraint
+on the dual. See Shalev-Shwartz and Zhang (2016), "Accelerated proximal stochastic dual coordinate ascent", and
+for the threads Ma et al. (2015), "Adding vs. averaging in distributed primal-dual optimization".
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import entr
+
+from fastlogreg_kernels import soft_threshold
+from fastlogreg_kernels.threads import map_shares
+
+from ..data import Array, Frame, Sparse
+from ..data.features import padded
+from .goal import Goal, Solution, Status
+from .objective import Objective
+
+OVER_RELAXATION = 1.8
+ROUNDS = 6  # times in an epoch that threads pool their work
+SLOW = 0.6  # three epochs that leave this much of the gap end an attempt
+
+
+def applies(objective: Objective) -> bool:
+    """Whether the data are sparse, and every coefficient has the same penalty and no bounds."""
+    if not isinstance(objective.data.features, Sparse):
+        return False
+    penalty, unit = objective.penalty, objective.frame.unit[:-1]
+    l1, l2 = penalty.l1[:-1] / unit, penalty.l2[:-1] / unit / unit
+    uniform = l2.max() <= l2.min() * (1 + 1e-12) and l1.max() <= l1.min() * (1 + 1e-12) and l1[0] + l2[0] > 0
+    return bool(uniform and not penalty.bounded)
+
+
+class DualAscent:
+    def __init__(self, objective: Objective) -> None:
+        data, (n_scores, size), unit = objective.data, objective.shape, objective.frame.unit
+        assert isinstance(data.features, Sparse)
+        self.objective, self.features = objective, data.features
+        raw = Frame(np.zeros(size), np.append(np.ones(size - 1), 0))
+        shares = data.map(lambda blocks: [block.features.reach(raw) for block in blocks])
+        lengths = np.concatenate([part for share in shares for part in share])
+        l1, l2 = objective.penalty.l1[0] / unit[0], objective.penalty.l2[0] / unit[0] / unit[0]
+        # L1 with too little L2 borrows some, centred on the last epoch's coefficients so that it fades away.
+        typical = float(np.mean(lengths * data.weight if len(data.weight) else lengths)) or 1.0
+        self.l2 = max(l2, typical / 6) if l1 else l2
+        self.borrowed, self.threshold = 1 - l2 / self.l2, l1 / self.l2
+        self.centre = np.zeros((n_scores, size - 1))
+        self.lead = (0.1 * lengths.mean() or 1.0) * unit[-1]
+
+        # Each thread works on a copy of the sums, and overstates its effect on them to leave room for the others'.
+        n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))
+        self.caution = max(1, 0.75 * n_threads)
+        self.sums = _aligned_zeros(size, 1 if n_scores == 1 else padded(n_scores))
+        self.copies = [_aligned_zeros(*self.sums.shape) for _ in range(n_threads if n_threads > 1 else 0)]
+        self.intercepts = self.sums[-1, :n_scores]
+        self.intercepts[:] = objective.to_params(objective.null_theta())[:, -1]
+        self.imbalance = np.zeros(n_scores)  # the summed residuals over l2, which the optimum brings to zero
+
+        self.state = np.empty((objective.n_rows, 2 + n_scores))
+        self.pull, stiffness, self.beliefs = self.state[:, 0], self.state[:, 1], self.state[:, 2:]
+        self.pull[:] = self.caution / self.l2 * (data.weight if len(data.weight) else 1)
+        stiffness[:] = self.pull * (lengths + self.lead) / OVER_RELAXATION
+        self.beliefs[:] = self._labels()
+        self.stiffness = float(stiffness.mean())  # the epochs needed grow in proportion
+
+    def solve(self, goal: Goal, patient: bool) -> Solution:
+        """Unless `patient`, give up as soon as progress is slow."""
+        objective, rng = self.objective, np.random.default_rng(0)
+        value, mismatches = None, [np.inf] * 3
+        while True:
+            mismatch = self._epoch(_shuffled(rng, objective.n_rows))
+            gap = mismatch * min(mismatch / mismatches[-1], 1) ** 0.5 or mismatch  # it was the gap halfway through
+            slow = not patient and len(mismatches) > 6 and mismatch > SLOW * mismatches[-3]
+            mismatches.append(mismatch)
+            if value is None or mismatch > 1e-2 * value:
+                value = max(self._dual_value(self._params()), 0) + gap
+            ending = slow or len(goal.history) + 1 >= goal.max_iter or not 0 < mismatch < np.inf
+            if ending or (gap <= goal.required(value) and gap + self._drift(self._params()) <= goal.required(value)):
+                params = self._params()
+                theta = objective.to_theta(params)
+                value = objective.evaluate(theta).value
+                gap = value - self._dual_value(params) + self._drift(params)
+                converged = gap <= max(goal.required(value), 1e-13 * value)
+                if converged or ending:
+                    goal.record(value, gap)
+                    unfinished = Status.STALLED if slow else Status.OUT_OF_ITERATIONS
+                    status = (
+                        Status.NOT_FINITE if not np.isfinite(gap) else Status.CONVERGED if converged else unfinished
+                    )
+                    return Solution(theta, status)
+            goal.record(value, gap)
+
+    def _epoch(self, order: Array) -> float:
+        """Visit every row, and return about what the duality gap was meanwhile."""
+        self.objective.data.tally.work += self.features.work
+        self.intercepts += self.lead * self.imbalance
+        before = self.intercepts.copy()
+        if self.borrowed:
+            centre = self.borrowed * self._params()[:, :-1]
+            self.sums[:-1, : len(centre)] += (centre - self.centre).T
+            self.centre = centre
+        if self.copies:
+            mismatch = sum(self._round(rows) for rows in np.array_split(order, ROUNDS))
+        else:
+            mismatch = self._visit(order, self.sums)
+        self.imbalance += (self.intercepts - before) / (self.lead or 1)
+        return 0.5 * self.l2 * mismatch / self.caution
+
+    def _round(self, order: Array) -> float:
+        count = len(self.copies)
+
+        def share(pieces: Iterator[slice]) -> float:
+            mismatch = 0.0
+            for piece in pieces:
+                copy = self.copies[piece.start]
+                copy[:] = self.sums
+                mismatch = self._visit(
+                    order[piece.start * len(order) // count : piece.stop * len(order) // count], copy
+                )
+                copy -= self.sums
+                copy *= 1 / self.caution
+            return mismatch
+
+        mismatch = sum(map_shares(share, count, 1, count))
+        for copy in self.copies:
+            self.sums += copy
+        return mismatch
+
+    def _visit(self, order: Array, sums: Array) -> float:
+        return self.features.dual_epoch(order, self.objective.data.offset, self.state, sums, self.threshold, self.lead)
+
+    def _labels(self) -> Array:
+        y, n_scores = self.objective.data.y[:, None], self.objective.shape[0]
+        return y if n_scores == 1 else y == np.arange(n_scores)
+
+    def _params(self) -> Array:
+        raw = self.sums[:, : self.objective.shape[0]].T
+        params = soft_threshold(raw, self.threshold) if self.threshold else raw.copy()
+        params[:, -1] = self.intercepts
+        return params
+
+    def _drift(self, params: Array) -> float:
+        """What may be left to gain from the moves that the intercepts and the centre have yet to make."""
+        drift = 3 * self.lead * self.imbalance @ self.imbalance
+        if self.borrowed:  # these moves are the residuals of the KKT conditions, in every column
+            coef = params[:, :-1]
+            drift += ((self.borrowed * coef - self.centre) ** 2 * (3 + 10 * np.abs(coef) / self.threshold)).sum()
+        return self.l2 * float(drift)
+
+    def _dual_value(self, params: Array) -> float:
+        """A lower bound on the objective, for these intercepts and this centre."""
+        beliefs, offset, coef = self.beliefs, self.objective.data.offset, params[:, :-1]
+        rows = entr(np.abs(beliefs)).sum(axis=1)
+        if beliefs.shape[1] == 1:
+            rows += entr(np.abs(1 - beliefs[:, 0]))
+        if len(offset):
+            rows += ((beliefs - self._labels()) * offset.reshape(beliefs.shape)).sum(axis=1)
+        penalty = 0.5 * (1 - self.borrowed) * np.einsum("kj,kj", coef, coef)
+        if self.borrowed:
+            penalty += np.einsum("kj,kj", self.borrowed * coef - self.centre, coef)
+        return self.l2 * float(self.pull @ rows / self.caution - penalty - params[:, -1] @ self.imbalance)
+
+
+def _shuffled(rng: np.random.Generator, n: int) -> Array:
+    """All rows in random order, but for short runs of neighbours, which memory serves faster."""
+    run = min(16, 1 + n // 12_000)
+    order = np.add.outer(rng.permutation(-(-n // run)) * run, np.arange(run)).ravel()
+    return order[order < n] if n % run else order
+
+
+def _aligned_zeros(rows: int, columns: int) -> Array:
+    """A table that starts on a cache line, so that a line of it spans no more of them than it must."""
+    room = np.zeros(rows * columns + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + rows * columns].reshape(rows, columns)

@@ -1,0 +1,141 @@
+"""Epochs of dual coordinate ascent on a CSR matrix, over the rows named in `order`.
+
+Each row holds a belief: the probabilities that it takes the model to give it. `sums` is the total over rows of
+`pull[row] * (label - belief) * x`, and the coefficients are those sums after a soft threshold. The intercept,
+last in `sums`, moves `lead` times as fast as a column of ones would. A step moves one row's belief towards the
+model's probabilities, as far as its `stiffness` allows. Both kernels return the summed mismatch that they met.
+"""
+
+from .compiler import helper, kernel
+from .csr import sparse_add, sparse_dot
+from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, store
+from .scalar import decay, sigmoid, soft_threshold
+from .sgd import AHEAD, CACHED_COLUMNS, prefetch_row
+from .types import (
+    Index,
+    IntegerPointer,
+    Integers,
+    Lanes,
+    Pointer,
+    PointerOut,
+    Positions,
+    RealPointer,
+    Reals,
+    Table,
+    TableOut,
+    Vector,
+    VectorOut,
+)
+from .vectors import add_multiple, add_up
+
+TINY = 1e-200
+
+
+@helper
+def thresholded_dot(values: RealPointer, columns: IntegerPointer, size: Index, w: Pointer, threshold: float) -> float:
+    if threshold == 0.0:
+        return sparse_dot(values, columns, size, w)
+    even: float = 0.0
+    odd: float = values[size - 1] * soft_threshold(w[columns[size - 1]], threshold) if size & 1 else 0.0
+    for k in range(0, size - 1, 2):
+        even += values[k] * soft_threshold(w[columns[k]], threshold)
+        odd += values[k + 1] * soft_threshold(w[columns[k + 1]], threshold)
+    return even + odd
+
+
+@kernel
+def dual_epoch(
+    data: Reals,
+    indices: Integers,
+    indptr: Integers,
+    order: Positions,
+    offset: Vector,
+    state: TableOut,
+    sums: VectorOut,
+    threshold: float,
+    lead: float,
+) -> float:
+    """Two classes. `state[row]` holds its pull, its stiffness and its belief in the second class."""
+    steps, d = order.shape[0], sums.shape[0] - 1
+    w: PointerOut = at(sums, 0)
+    intercept: float = w[d]
+    mismatch: float = 0.0
+    for step in range(steps):
+        prefetch(row(state, order[min(step + AHEAD, steps - 1)]), 1)
+        prefetch_row(data, indices, indptr, order, step)
+        if d > CACHED_COLUMNS:
+            following = order[min(step + 2, steps - 1)]
+            for k in range(indptr[following], indptr[following + 1]):
+                prefetch(w, indices[k])
+        i = order[step]
+        values: RealPointer = at(data, indptr[i])
+        columns: IntegerPointer = at(indices, indptr[i])
+        size = indptr[i + 1] - indptr[i]
+        z: float = thresholded_dot(values, columns, size, w, threshold)
+        p: float = sigmoid(z + intercept + (offset[i] if offset.shape[0] else 0.0))
+        belief: float = state[i, 2]
+        high: float = max(p, belief)
+        low: float = min(p, belief)
+        bend: float = high * (1.0 - low) / (1.0 + high - low) + TINY  # the steepest slope between the two
+        move: float = (p - belief) / (1.0 + state[i, 1] * bend)
+        state[i, 2] = belief + move
+        sparse_add(-state[i, 0] * move, values, columns, size, w, 0)
+        intercept -= lead * state[i, 0] * move
+        mismatch += state[i, 0] * (p - belief) * (p - belief) / bend
+    w[d] = intercept
+    return mismatch
+
+
+@kernel
+def softmax_dual_epoch(
+    data: Reals,
+    indices: Integers,
+    indptr: Integers,
+    order: Positions,
+    offset: Table,
+    state: TableOut,
+    sums: TableOut,
+    threshold: float,
+    lead: float,
+    line: VectorOut,
+) -> float:
+    """`state[row]` holds a belief for each class. `sums[column, class]` and the scratch `line` are padded."""
+    steps, d, width, classes = order.shape[0], sums.shape[0] - 1, sums.shape[1], state.shape[1] - 2
+    mismatch: float = 0.0
+    for step in range(steps):
+        prefetch_row(data, indices, indptr, order, step)
+        i, following = order[step], order[min(step + 1, steps - 1)]
+        beliefs: PointerOut = at(row(state, i), 2)
+        for c in range(0, width, LANES):
+            prefetch(row(state, following), c + 2)
+            scores: Lanes = load(row(sums, d), c, LANES)
+            for k in range(indptr[i], indptr[i + 1]):
+                w: Lanes = load(row(sums, indices[k]), c, LANES)
+                scores += splat(data[k]) * (w - larger(smaller(w, splat(threshold)), splat(-threshold)))
+            store(at(line, 0), c, LANES, scores)
+        for c in range(offset.shape[1]):
+            line[c] += offset[i, c]
+        top: float = line[0]
+        for c in range(classes):
+            top = max(top, line[c])
+        for c in range(width):
+            line[c] = decay(top - line[c]) if c < classes else 0.0
+        share: float = 1.0 / add_up(at(line, 0), width)
+        gain: float = TINY
+        length: float = 0.0
+        for c in range(classes):
+            p: float = line[c] * share
+            line[c] = p - beliefs[c]
+            gain += line[c] * line[c] / (max(p, beliefs[c]) + TINY)
+            length += line[c] * line[c]
+        fraction: float = gain / (gain + state[i, 1] * length)
+        add_multiple(fraction, at(line, 0), beliefs, classes)
+        ahead = indptr[following] - indptr[i]
+        for k in range(indptr[i], indptr[i + 1]):
+            coming: Pointer = row(sums, indices[min(k + ahead, indices.shape[0] - 1)])
+            for c in range(0, width, 8):
+                prefetch(coming, c)
+            add_multiple(-state[i, 0] * fraction * data[k], at(line, 0), row(sums, indices[k]), width)
+        add_multiple(-state[i, 0] * fraction * lead, at(line, 0), row(sums, d), width)
+        mismatch += state[i, 0] * gain
+    return mismatch
