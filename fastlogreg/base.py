@@ -77,10 +77,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             validate_data(self, X, reset=False, skip_check_array=True)
         features = as_features(X)
         if features.shape[1] != self.coef_.shape[1]:
-            name, expected = type(self).__name__, self.coef_.shape[1]
-            raise ValueError(
-                f"X has {features.shape[1]} features, but {name} is expecting {expected} features as input."
-            )
+            name, found, expected = type(self).__name__, features.shape[1], self.coef_.shape[1]
+            raise ValueError(f"X has {found} features, but {name} is expecting {expected} features as input.")
         return features
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Array:

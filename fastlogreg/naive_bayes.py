@@ -32,9 +32,7 @@ def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:
         refuse_non_finite(features)
     flat = variance * data.total_weight <= 1e-12 * squares
     for j in np.flatnonzero(flat & ~np.isclose(mean0, mean1, rtol=1e-9, atol=0))[:1]:
-        raise ValueError(
-            f"Column {j} is constant within each class but differs between them, so its weight is infinite."
-        )
+        raise ValueError(f"Column {j} varies only between the classes, so its weight would be infinite.")
     slope = np.divide(mean1 - mean0, variance, out=np.zeros(len(flat)), where=~flat)
     coef = slope * unit[:-1]
     return coef, float(np.log(second.total / first.total) - slope @ (mean0 + mean1) / 2 - coef @ centre[:-1])

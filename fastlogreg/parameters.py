@@ -32,7 +32,7 @@ def one_of(choices: Collection[str]) -> Rule:
 
 NONE = Rule("None", lambda value: value is None)
 FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
-COUNT = Rule("a positive integer", lambda value: isinstance(value, int | Integral) and value >= 1)
+COUNT = Rule("a positive integer", lambda value: isinstance(value, int | Integral) and int(value) >= 1)
 FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 NOT_NEGATIVE = number("a finite number that is not negative", lambda value: 0 <= value < math.inf)
 POSITIVE = number("a finite positive number", lambda value: 0 < value < math.inf)

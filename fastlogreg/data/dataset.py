@@ -88,14 +88,16 @@ class Dataset:
                 block.features.add_gram(np.arange(n), block.weighted(np.ones(n)), frame, grams[0], span)
             return grams
 
-        return finish_grams(sum(self.map(collect, 4, len(frame.unit))), frame)[0]
+        return finish_grams(np.sum(self.map(collect, 4, len(frame.unit)), axis=0), frame)[0]
 
     def draw(self, size: int) -> tuple[Array, Array]:
         """About `size` rows, spread over the data in proportion to weight, and the weight each stands for."""
         n = len(self.y)
         if len(self.weight):
             rows, weight = thin(self.weight, NO_VECTOR, size, 0.0, 0)
-            return (rows, weight) if len(rows) else (self.weight.argmax(keepdims=True), np.array([self.total_weight]))
+            return (
+                (rows, weight) if len(rows) else (self.weight.argmax(0, keepdims=True), np.array([self.total_weight]))
+            )
         size = min(size, n)
         strata = np.arange(size)
         jitter = strata * GOLDEN

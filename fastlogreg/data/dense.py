@@ -136,7 +136,7 @@ class Dense(Features):
     def in_frame(self, rows: Array | slice, frame: Frame, dtype: type = np.float64) -> Array:
         """These rows as the frame sees them, with the intercept's column."""
         X = self.X[rows]
-        out = np.ones((len(X), len(frame.unit)), dtype)
+        out: Array = np.ones((len(X), len(frame.unit)), dtype)
         np.subtract(X, frame.centre[:-1], out=out[:, :-1], casting="same_kind")
         out *= frame.unit.astype(dtype)
         return out

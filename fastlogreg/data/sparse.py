@@ -67,7 +67,7 @@ class Sparse(Features):
                 compiled.count_columns(indices[indptr[rows.start] : indptr[rows.stop]], counts)
             return counts
 
-        return sum(self.map_blocks(count, n_threads))
+        return np.sum(self.map_blocks(count, n_threads), axis=0)
 
     def compacted(self, n_threads: int) -> tuple["Sparse", Array]:
         """The columns in use, frequent ones first so that they share cache lines, and their old numbers."""

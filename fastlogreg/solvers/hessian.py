@@ -44,8 +44,8 @@ class Reach:
     def suits(self, diagonal: Array) -> bool:
         if self.diagonal is None:
             return False
-        ratio = (self.diagonal + 1e-300) / (diagonal + 1e-300)
-        return ratio.max() < 8 * np.median(ratio)
+        fall = np.log(self.diagonal + 1e-300) - np.log(diagonal + 1e-300)
+        return fall.max() < fall.mean() + 2
 
     def of(self, block: Block) -> Array:
         rows = block.start, len(block.y)

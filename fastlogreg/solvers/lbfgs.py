@@ -26,10 +26,10 @@ class LBFGS:
         if proposal is None or self.previous is None:
             self.secants.order.clear()
             self.previous = None
-        elif proposal.moves is None and self.age < 40:
-            if self.age < 3 or OUTDATED * self.previous.value > self.measured_value:
-                return None
-        return MomentSurvey(self.objective)
+            return MomentSurvey(self.objective)
+        outdated = self.age > 40 or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
+        doubted = proposal.moves is not None  # the gap looked small enough, and yet the descent goes on
+        return MomentSurvey(self.objective) if outdated or doubted else None
 
     def propose(self, point: Point, target: float) -> Proposal:
         theta, preconditioner = point.theta, self.preconditioner
@@ -39,7 +39,7 @@ class LBFGS:
             bounds = self.penalty.face(theta, slope)
             free = (slope != 0) | ((bounds[0] < theta) & (theta < bounds[1]))
         if point.findings is not None:
-            preconditioner.update(*point.findings, None if free is None else free.any(axis=0))
+            preconditioner.update(point.findings, None if free is None else free.max(axis=0))
             self.measured_value, self.age = point.value, 0
         if self.previous is not None:
             self.secants.add(self.previous, point)

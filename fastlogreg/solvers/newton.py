@@ -9,7 +9,7 @@ from math import inf, log
 import numpy as np
 
 from ..data import Array
-from .costs import hessian_cost, hessian_rows
+from .costs import CALL_WORK, gram_work, hessian_cost, hessian_rows
 from .descent import STEADY, Proposal
 from .hessian import Hessian, HessianSurvey, Reach
 from .objective import Objective, Point
@@ -93,7 +93,7 @@ class Newton:
             distance = max(self.mean_move**2, column_move**2 / 64) + 1e-300
         # Far from the optimum a Hessian soon goes out of date, so a rough one will do.
         rows = self.effort * min(self.rows, max(ROUGH_ROWS, 8 / distance) * objective.shape[1])
-        if 1.5 * rows > objective.n_rows:
+        if (objective.n_rows - 1.5 * rows) * gram_work(objective) < 2 * CALL_WORK:  # too little to save
             return HessianSurvey(objective, 1, None)
         if self.diagonal is not None and not (self.reach and self.reach.suits(self.diagonal)):
             self.reach = Reach(objective, self.diagonal)

@@ -45,9 +45,9 @@ class Objective:
         self.n_rows, self.n_columns = data.features.shape
         self.shape = data.n_scores, self.n_columns + 1
         self.size = self.shape[0] * self.shape[1]
-        self._centred = np.flatnonzero(frame.centre)
+        self._centred: Array | slice = np.flatnonzero(frame.centre)
         self._shift = (frame.centre * frame.unit)[self._centred]
-        if 2 * len(self._centred) > self.n_columns:
+        if 2 * len(self._shift) + 1000 > self.n_columns:
             self._centred, self._shift = slice(None), frame.centre * frame.unit
         # On a constant column, centring leaves only rounding, which nothing would hold back.
         self._noise = 4e-16 * data.total_weight * (np.abs(self._shift) == 1)
@@ -63,7 +63,7 @@ class Objective:
     def to_params(self, theta: Array) -> Array:
         """Coefficients and intercepts in the data's own units."""
         params = theta * self.frame.unit
-        params[:, -1] -= theta[:, self._centred] @ self._shift
+        params[:, -1] -= theta[:, self._centred].dot(self._shift)
         return params
 
     def to_theta(self, params: Array) -> Array:
@@ -89,11 +89,11 @@ class Objective:
 
     def evaluate(self, theta: Array, survey: Survey | None = None) -> Point:
         """The value and gradient at `theta`, from one pass."""
-        params = np.asfortranarray(self.to_params(theta), self.dtype)
+        params: Array = np.asfortranarray(self.to_params(theta), self.dtype)
         n_scores = len(theta)
 
         def share(blocks: Iterator[Block]) -> tuple[float, Array, Any]:
-            loss, grad = 0.0, np.zeros_like(params, np.float64)
+            loss, grad = 0.0, np.zeros(params.shape, order="F")
 
             def visit(block: Block) -> tuple[Block, Array]:
                 nonlocal loss

@@ -45,10 +45,11 @@ class Preconditioner:
         self.objective = objective
         self.correlation: Head | Factors | None = None
 
-    def update(self, moments: Moments, class_shares: Array, free: Array | None) -> None:
+    def update(self, findings: tuple[Moments, Array], free: Array | None) -> None:
         """Follow new curvature. Only `free` columns will move together."""
         objective, l2 = self.objective, self.objective.penalty.l2[:-1]
-        self.total = total = moments.total + 1e-300
+        moments, class_shares = findings
+        total = moments.total + 1e-300
         self.mean = moments.sums * (objective.frame.unit[-1] / total)
         spread = np.maximum(moments.squares - self.mean * moments.sums, 1e-13 * moments.squares)
         self.span = np.append(np.sqrt(moments.span), objective.frame.unit[-1])

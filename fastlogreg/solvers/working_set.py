@@ -21,7 +21,7 @@ def pulls(objective: Objective, point: Point) -> Array:
     l1 = objective.penalty.l1[:-1]
     pull = np.abs(point.grad[:, :-1]).max(axis=0) / np.where(l1 > 0, l1, 1)
     if objective.penalty.bounded:
-        pull *= objective.penalty.slope(point.theta, point.grad).any(axis=0)[:-1] | (pull < 1)
+        pull *= objective.penalty.slope(point.theta, point.grad)[:, :-1].any(axis=0) | (pull < 1)
     return pull
 
 
@@ -41,7 +41,7 @@ def solve_on_working_sets(
             return Solution(theta, Status.OUT_OF_ITERATIONS)
 
         # A tight fit is wasted while the set is still changing much. Once fits are tight, it only grows.
-        needed = theta.any(axis=0)[:-1] | (objective.penalty.l1[:-1] == 0)
+        needed: Array = np.asarray(theta[:, :-1].any(axis=0)) | (objective.penalty.l1[:-1] == 0)
         n_needed = int(np.count_nonzero(needed))
         chosen = chosen | needed if tight else needed
         tight = tight or n_waiting <= 0.3 * n_needed or len(goal.history) > 100

@@ -12,7 +12,6 @@ Array = NDArray[Any]
 NO_VECTOR = np.empty(0)  # stands for an optional argument that is left out
 NO_TABLE = np.empty((0, 0))
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 
 def real_array(values: ArrayLike, name: str) -> Array:
@@ -33,13 +32,14 @@ def optional_vector(values: ArrayLike | None, name: str, length: int) -> Array:
     return NO_VECTOR if values is None else vector(values, name, length)
 
 
+def packed(values: Array, dtype: type) -> Array:
+    """`values` as the kernels take a vector: contiguous, aligned and of this type, copied only if need be."""
+    ready = values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned
+    return values if ready else np.array(values, dtype, order="C")
+
+
 def doubles(values: Array) -> Array:
-    """`values` as the kernels take a vector, copied only if need be."""
-    return (
-        values
-        if values.dtype == FLOATS[0] and values.flags.c_contiguous and values.flags.aligned
-        else np.require(values, np.float64, "CA")
-    )
+    return packed(values, np.float64)
 
 
 def is_readable(X: Array) -> bool:
@@ -71,7 +71,7 @@ def csr_parts(X: Any) -> tuple[Array, Array, Array]:
         raise ValueError("X is corrupt: the lengths of its data, indices and indptr do not fit its shape.")
     integer = np.int32 if indices.dtype == indptr.dtype == np.int32 else np.int64
     real = float_type(data.dtype)
-    return np.require(data, real, "CA"), np.require(indices, integer, "CA"), np.require(indptr, integer, "CA")
+    return packed(data, real), packed(indices, integer), packed(indptr, integer)
 
 
 def check_indices(indices: Array, indptr: Array, n_columns: int) -> None:

@@ -56,7 +56,7 @@ def loss_grad(
     if np.isnan(loss):  # the kernels' way to report a fault
         _check_labels(labels)
         if parts:
-            checks.check_indices(*parts[1:], d)
+            checks.check_indices(parts[1], parts[2], d)
     return loss, grad[:d], float(grad[d])
 
 
@@ -96,7 +96,7 @@ def sgd_epoch(
     if parts:
         loss = compiled.sgd_epoch_csr(*parts, labels, weights, rows, params, *rates, np.empty(3 * d))
         if np.isnan(loss):
-            checks.check_indices(*parts[1:], d)
+            checks.check_indices(parts[1], parts[2], d)
     elif checks.is_readable(X) and X.strides[1] == X.itemsize:
         blocks = _split(rows, CALL_WORK // (d + 1))
         loss = sum(compiled.sgd_epoch_dense(X, labels, weights, block, params, *rates) for block in blocks)
@@ -131,7 +131,7 @@ def _row_numbers(order: ArrayLike, n: int) -> Array:
         raise TypeError("order must be a one-dimensional array of row numbers.")
     if rows.size and not 0 <= rows.min() <= rows.max() < n:
         raise ValueError(f"order must hold row numbers from 0 to {n - 1}, but runs from {rows.min()} to {rows.max()}.")
-    return np.require(rows, np.int64, "CA")
+    return checks.packed(rows, np.int64)
 
 
 def _split(rows: Array, size: int) -> Iterator[Array]:

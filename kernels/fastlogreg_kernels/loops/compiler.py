@@ -24,7 +24,7 @@ kernels: list[Callable[..., Any]] = []
 
 def helper(function: Function) -> Function:
     """A piece of a loop, inlined into its callers and never called from Python."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    wrappers: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(forceinline=True, **wrappers, **OPTIONS)(function))
 
 
@@ -70,7 +70,7 @@ def _numba_type(spelling: str, elements: dict[str, Any]) -> Any:
     element = numba.from_dtype(np.dtype(elements.get(_element(spelling), np.intp)))
     if "[" not in spelling:
         return element
-    layout = "C" if "::1" in spelling else "A"
+    layout: Any = "C" if "::1" in spelling else "A"
     return numba.types.Array(element, spelling.count(",") + 1, layout, readonly=spelling.startswith("const"))
 
 

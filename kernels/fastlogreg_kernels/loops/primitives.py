@@ -64,8 +64,9 @@ def _broadcast(builder: Any, value: Any) -> Any:
     return _pick(builder, builder.insert_element(blank, value, _INT32(0)), [0] * LANES)
 
 
-def _window(builder: Any, pointer: Any, start: Any, count: Any, element: Any) -> tuple[Any, Any]:
+def _window(builder: Any, args: Any, element: Any) -> tuple[Any, Any]:
     """The address of a vector at `start`, and the mask of its first `count` lanes."""
+    pointer, start, count = args[:3]
     address = builder.bitcast(builder.gep(pointer, [start]), ir.VectorType(element, LANES).as_pointer())
     lanes = ir.Constant(ir.VectorType(_INT64, LANES), list(range(LANES)))
     return address, builder.icmp_signed("<", lanes, _broadcast(builder, count))
@@ -87,7 +88,7 @@ def load(_: Any, pointer: Any, start: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         element = context.get_value_type(pointer.dtype)
-        address, mask = _window(builder, *args, element)
+        address, mask = _window(builder, args, element)
         zeros = ir.Constant(ir.VectorType(element, LANES), None)
         name = f"llvm.masked.load.v{LANES}f{pointer.dtype.bitwidth}.p0"
         result = cgutils.alloca_once(builder, zeros.type)
@@ -106,7 +107,7 @@ def store(_: Any, pointer: Any, start: Any, count: Any, values: Any) -> Any:
     """Write the first `count` lanes to float64 memory, from `pointer[start]` on."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        address, mask = _window(builder, *args[:3], _DOUBLE)
+        address, mask = _window(builder, args, _DOUBLE)
         with _is_full(builder, args[2]) as (full, partial):
             with full:
                 builder.store(args[3], address, align=1)
