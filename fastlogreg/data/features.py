@@ -6,6 +6,7 @@ Fortran order, as is its gradient, so that the classes of one column lie side by
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -130,8 +131,13 @@ def new_grams(count: int, frame: Frame) -> Array:
 def finish_grams(grams: Array, frame: Frame) -> Array:
     """The symmetric matrices, from their padded upper triangles."""
     size = len(frame.unit)
-    upper, steps = grams[:, :size, :size], np.arange(size)
-    return np.where(steps >= steps[:, None], upper, upper.transpose(0, 2, 1))
+    upper = grams[:, :size, :size]
+    return np.where(_upper_triangle(size), upper, upper.transpose(0, 2, 1))
+
+
+@lru_cache(1)
+def _upper_triangle(size: int) -> Array:
+    return ~np.tri(size, k=-1, dtype=bool)
 
 
 def middle(rows: Array) -> Array:

@@ -44,7 +44,7 @@ def descend(objective: Objective, method: Method, theta: Array, goal: Goal, pati
         goal.record(point.value, gap)
         steady = moves is None or not moves.max() > STEADY
         first_gap = gap if first_gap is None else first_gap
-        if (gap <= target and steady) or gap < goal.enough * first_gap:
+        if (gap <= target and steady) or (goal.rough and (proposal.final or gap < 0.1 * first_gap)):
             return Solution(point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED)
         near = gap <= goal.required(point.value)
         if goal.exhausted or len(goal.history) > last:

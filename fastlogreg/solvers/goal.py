@@ -43,7 +43,7 @@ class Goal:
     absolute: float = inf
     polish: bool = False
     max_iter: int = 10_000
-    enough: float = 0.0  # a rough fit stops once this share of its first gap is left
+    rough: bool = False  # settle for one trusted step, or else for a tenth of the first gap
     watch: Watcher | None = None
     history: list[tuple[float, float]] = field(default_factory=list)
 
@@ -53,7 +53,7 @@ class Goal:
 
     def wanted(self, value: float) -> float:
         """The gap to stop at."""
-        return min(1e-17 * value, self.required(value)) if self.polish else self.required(value)
+        return min(1e-16 * value, self.required(value)) if self.polish else self.required(value)
 
     def record(self, value: float, gap: float) -> None:
         self.history.append((value, gap))

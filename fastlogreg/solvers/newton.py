@@ -29,9 +29,10 @@ class Model:
         diagonal = self.matrix.reshape(-1)[:: len(self.matrix) + 1].reshape(n_scores, size)
         diagonal += penalty.l2
         # Where curvature has all but vanished, a raised diagonal holds back that column alone.
-        longest = LONGEST_STEP / np.where(hessian.span > 0, hessian.span, 1) + 3 * np.abs(point.theta)
-        np.maximum(diagonal, np.abs(penalty.slope(point.theta, point.grad)) / longest, out=diagonal)
-        if not diagonal.all():
+        slope = np.abs(penalty.slope(point.theta, point.grad))
+        if np.count_nonzero(slope * hessian.span >= LONGEST_STEP * diagonal):
+            longest = LONGEST_STEP / np.where(hessian.span > 0, hessian.span, 1) + 3 * np.abs(point.theta)
+            np.maximum(diagonal, slope / longest, out=diagonal)
             diagonal[diagonal == 0] = 1
         if n_scores > 1:  # pin down the shift that is common to all classes
             smooth = np.flatnonzero(~penalty.kinked)
@@ -121,7 +122,7 @@ class Newton:
         if not model.well_founded:  # the rows drawn count at most `thinning` times their own weight
             gap = decrement * min(2 * model.hessian.thinning, 30)
         elif model.n_steps > 1:  # the model has proved itself, so count on the step still to come
-            gap = decrement * min(max(0.1, 10 * contraction), 1.5)
+            gap = decrement * min(max(10 * contraction, 0.1 if model.hessian.thinning > 1 else 0), 1.5)
         else:
             gap = decrement * 1.5
         final = model.n_steps > 1 or model.hessian.thinning == 1

@@ -42,10 +42,10 @@ def minimize_kinked(hessian: Array, grad: Array, start: Array, penalty: Penalty,
     alternates with an exact solve on those.
     """
     x, grad = start.copy(), grad.copy()
-    sweeps = 20 + len(x) // 8
+    sweeps = 10 + len(x) // 16
     for _ in range(30 + len(x) // 4):
         settled = compiled.coordinate_descent(
-            hessian, grad, x, penalty.l1, penalty.lower, penalty.upper, sweeps, 1e-7 if exact else 1e-5
+            hessian, grad, x, penalty.l1, penalty.lower, penalty.upper, sweeps, 1e-7 if exact else 1e-4
         )
         if settled and not exact:
             break

@@ -42,8 +42,8 @@ def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str 
         return descend(objective, GradientDescent(objective), start.theta if start else objective.null_theta(), goal)
     if solver == "sdca":
         return sdca.DualAscent(objective).solve(goal, patient=True)
-    large = newton_cost(objective) > EASY_PASSES
-    if large and solver == "auto" and start is None and not goal.polish and sdca.applies(objective):
+    large = not goal.polish and newton_cost(objective) > EASY_PASSES
+    if large and solver == "auto" and start is None and sdca.applies(objective):
         solution, start = _try_dual_ascent(objective, goal)
         if solution:
             return solution
@@ -66,10 +66,10 @@ def _try_dual_ascent(objective: Objective, goal: Goal) -> tuple[Solution | None,
 
 
 def _run(objective: Objective, start: Start, goal: Goal, solver: str) -> Solution:
-    cost = newton_cost(objective)
+    cost = 0 if goal.polish else newton_cost(objective)
     if solver == "lbfgs" or cost == np.inf:
         return descend(objective, LBFGS(objective), start.theta, goal)
-    if solver == "auto" and not goal.polish and cost > EASY_PASSES * (1 if objective.penalty.smooth else 5):
+    if solver == "auto" and cost > EASY_PASSES * (1 if objective.penalty.smooth else 5):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
         solution = descend(objective, LBFGS(objective), start.theta, goal, patience=int(cost))
         if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted:

@@ -28,7 +28,7 @@ def pulls(objective: Objective, point: Point) -> Array:
 def solve_on_working_sets(
     objective: Objective, theta: Array, goal: Goal, solve: Callable[[Objective, Start, Goal], Solution]
 ) -> Solution:
-    chosen, tight = np.zeros(objective.n_columns, bool), False
+    chosen, tight, last_value = np.zeros(objective.n_columns, bool), False, np.inf
     while True:
         point = objective.evaluate(theta)
         if not np.isfinite(point.value + point.grad.sum()):
@@ -44,7 +44,8 @@ def solve_on_working_sets(
         needed: Array = np.asarray(theta[:, :-1].any(axis=0)) | (objective.penalty.l1[:-1] == 0)
         n_needed = int(np.count_nonzero(needed))
         chosen = chosen | needed if tight else needed
-        tight = tight or n_waiting <= 0.3 * n_needed or len(goal.history) > 100
+        tight = tight or n_waiting <= 0.3 * n_needed or point.value >= last_value or len(goal.history) > 100
+        last_value = point.value
         room = min(max(FIRST_COLUMNS, objective.n_rows // 20, n_needed), 3 * n_waiting + 30)
         candidates = np.flatnonzero((pull > NEAR) & ~chosen)
         if len(candidates) > room:
@@ -55,7 +56,7 @@ def solve_on_working_sets(
         columns = np.flatnonzero(chosen)
         kept = np.append(columns, -1)
         part = solve(
-            objective.take_columns(columns), Start(theta[:, kept]), goal if tight else replace(goal, enough=0.3)
+            objective.take_columns(columns), Start(theta[:, kept]), goal if tight else replace(goal, rough=True)
         )
         theta = np.zeros(objective.shape)
         theta[:, kept] = part.theta

@@ -1,5 +1,6 @@
 """Choose the compiler whose build of the loops runs: Numba if it imports, and otherwise Cython."""
 
+import contextlib
 import importlib
 import os
 import pkgutil
@@ -19,11 +20,10 @@ def _numba() -> Any:
 def _cython() -> Any:
     build = importlib.import_module("._cython", __package__)
     for level in range(build.cpu_level, 2, -1):
-        try:
-            return importlib.import_module(f"._cython_v{level}", __package__)
-        except ModuleNotFoundError:  # this compiler or platform has no such build
-            continue
-    return build
+        with contextlib.suppress(ModuleNotFoundError):  # this compiler or platform has no such build
+            build = importlib.import_module(f"._cython_v{level}", __package__)
+            break
+    return SimpleNamespace(**{name: value for name, value in vars(build).items() if not name.startswith("_")})
 
 
 LOADERS = {"numba": _numba, "cython": _cython}

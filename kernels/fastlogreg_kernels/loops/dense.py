@@ -97,7 +97,7 @@ def add_product(X: Matrix, first: Index, rows: Index, transposed: bool, v: Point
     """out += tile @ v, or out += v @ tile. A column-major tile swaps the roles of the two loops."""
     if by_rows(X):
         stride, lines, n = X.strides[0] // X.itemsize, rows, X.shape[1]
-        ahead = rows * stride
+        ahead = rows * stride if n * X.itemsize < 65536 else 0  # two tiles of such rows would overflow the cache
     else:
         stride, lines, n = X.strides[1] // X.itemsize, X.shape[1], rows
         ahead = rows

@@ -1,0 +1,54 @@
+"""Read the chunks that a user supplies, one pass at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+Prepared = TypeVar("Prepared")
+
+ONE_SHOT = (
+    "chunks can be read only once, but a fit needs several passes. Pass a list, or a function that returns a fresh"
+    " iterator each time it is called."
+)
+
+
+class Chunk(NamedTuple):
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    offset: Any = None
+
+
+class ChunkReader:
+    """`chunks` is a collection, or a function that returns a fresh iterator, of (X, y) or of dicts of `Chunk`."""
+
+    def __init__(self, chunks: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        if isinstance(chunks, Iterator):
+            raise ValueError(ONE_SHOT)
+        self.chunks = chunks
+        self.last: Iterator[Any] | None = None
+
+    def read(self, prepare: Callable[[Chunk], Prepared]) -> Iterator[Prepared]:
+        """One pass over the chunks that have rows. The next is read and prepared while the caller works."""
+        source = iter(self.chunks() if callable(self.chunks) else self.chunks)
+        if source is self.last:
+            raise ValueError(ONE_SHOT)
+        self.last = source
+        prepared = (prepare(chunk) for chunk in map(_as_chunk, source) if _length(chunk.X) or _length(chunk.y))
+        with ThreadPoolExecutor(1, "fastlogreg-reader") as reader:
+            coming = reader.submit(next, prepared, None)
+            while (current := coming.result()) is not None:
+                coming = reader.submit(next, prepared, None)
+                yield current
+
+
+def _as_chunk(item: Any) -> Chunk:
+    if isinstance(item, Mapping) and {"X", "y"} <= item.keys() <= set(Chunk._fields):
+        return Chunk(**item)
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return Chunk(*item)
+    raise TypeError("Each chunk must be (X, y), or a dict with the keys X and y, and perhaps sample_weight and offset.")
+
+
+def _length(values: Any) -> int:
+    return values.shape[0] if hasattr(values, "shape") else len(values)
