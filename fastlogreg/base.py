@@ -1,17 +1,24 @@
 """What all the estimators share: checking parameters and columns, and predicting."""
 
-from typing import Any, ClassVar
+import warnings
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastlogreg_kernels.threads import thread_count
 
 from .data import Array, Dataset, Features
-from .data.inputs import as_dataset, as_features, as_offsets
+from .data.encoding import encode, schema_of
+from .data.inputs import as_dataset, as_features, as_offsets, as_table, as_weights
+from .data.schema import Schema, is_plain, learn, number_column, settle, term_names
+from .data.table import Name, Table, is_table
 from .parameters import Rule
 from .prediction import Output, labels, log_probabilities, predict, probabilities, scores
+
+Columns = TypeVar("Columns", Features, Table)
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -23,7 +30,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     classes_: Array
     n_features_in_: int
     class_weight: Any
+    fit_intercept: bool
     n_threads: int | None
+    missing: str = "error"
+    _schema: Schema | None = None  # of the table that was fitted
+    _has_offset = False
+
+    @property
+    def term_names_(self) -> Array:
+        """The name of each column of `coef_`, such as "age", "carrier[UA]" or "x0"."""
+        check_is_fitted(self, "coef_")
+        return term_names(self._schema, self.coef_.shape[1])
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The scores: shape (n,) for two classes, where positive favours `classes_[1]`, and otherwise (n, classes)."""
@@ -45,41 +62,81 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "indicator"
         return tags
 
     def _check_parameters(self) -> None:
         for name, rule in self._rules.items():
             rule.check(name, getattr(self, name))
 
+    def _is_unpenalised(self, column: Name) -> bool:
+        """Whether no penalty acts on this column, so that its levels need a reference."""
+        return False
+
+    def _settled(self, schema: Schema) -> Schema:
+        return settle(schema, self._is_unpenalised, self.fit_intercept)
+
+    def _features(self, X: Any, sample_weight: Any = None) -> Features:
+        """`X` for a new fit. If it is a table, the features carry its schema."""
+        if (table := as_table(X, self.missing)) is None:
+            return as_features(X)
+        counted = as_weights(sample_weight, table.shape[0]) > 0
+        schema = self._settled(learn(table, self.missing, counted if counted.any() else slice(None)))
+        return encode(table, schema, thread_count(self.n_threads), warn=False)
+
     def _dataset(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
         """Check the parameters and the input. Returns the data and its classes."""
         self._check_parameters()
-        return as_dataset(as_features(X), y, sample_weight, offset, self.class_weight, thread_count(self.n_threads))
+        features = self._features(X, sample_weight)
+        return as_dataset(features, y, sample_weight, offset, self.class_weight, thread_count(self.n_threads))
 
     def _params(self) -> Array:
         return np.concatenate((self.coef_, self.intercept_[:, None]), axis=1, dtype=np.float64)
 
     def _store(self, X: Any, classes: Array, params: Array) -> None:
-        """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was."""
-        if type(X) is np.ndarray:
-            self.n_features_in_ = X.shape[1]
-            self.__dict__.pop("feature_names_in_", None)
+        """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was.
+
+        `X` is best the dataset that was fitted: a raw table has to be read again, and says nothing of offsets.
+        """
+        if isinstance(X, Dataset):
+            schema, self._has_offset = schema_of(X.features), bool(len(X.offset))
         else:
-            validate_data(self, X, skip_check_array=True)
+            schema = None if as_table(X, self.missing) is None else schema_of(self._features(X))
+        self._schema = schema
+        self.n_features_in_ = params.shape[1] - 1 if schema is None else len(schema)
+        self.__dict__.pop("feature_names_in_", None)
+        if schema and isinstance(next(iter(schema)), str):
+            self.feature_names_in_ = np.array(list(schema), object)
         self.classes_, self.coef_, self.intercept_ = classes, params[:, :-1].copy(), params[:, -1].copy()
 
     def _known_features(self, X: Any) -> Features:
-        """`X`, checked against the columns of the fit."""
+        """`X`, matched to the columns of the fit."""
         if "coef_" not in self.__dict__:
             check_is_fitted(self, "coef_")
-        named = hasattr(X, "columns") or "feature_names_in_" in self.__dict__
-        if named and getattr(X, "ndim", 2) == 2:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        features = as_features(X)
-        if features.shape[1] != self.coef_.shape[1]:
-            name, found, expected = type(self).__name__, features.shape[1], self.coef_.shape[1]
-            raise ValueError(f"X has {found} features, but {name} is expecting {expected} features as input.")
-        return features
+        if self._schema is not None or (type(X) is not np.ndarray and is_table(X)):
+            return self._matched(X)
+        return self._of_known_width(as_features(X))
+
+    def _matched(self, X: Any) -> Features:
+        schema = self._schema or dict.fromkeys(range(self.coef_.shape[1]), number_column())
+        table = Table(X) if is_table(X) else None
+        if hasattr(self, "feature_names_in_") != bool(table and isinstance(table.names[0], str)):
+            has, fitted = ("does not have valid", "with") if hasattr(self, "feature_names_in_") else ("has", "without")
+            name = type(self).__name__
+            warnings.warn(f"X {has} feature names, but {name} was fitted {fitted} feature names", stacklevel=5)
+        if table is None:
+            if sp.issparse(X) and is_plain(schema):
+                return self._of_known_width(as_features(X))
+            numeric = all(column["kind"] == "number" for column in schema.values())
+            table = Table(check_array(X, dtype="numeric" if numeric else object, ensure_all_finite=False))
+            self._of_known_width(table, len(schema))
+        return encode(table, schema, thread_count(self.n_threads))
+
+    def _of_known_width(self, X: Columns, expected: int = 0) -> Columns:
+        if X.shape[1] != (expected := expected or self.coef_.shape[1]):
+            name = type(self).__name__
+            raise ValueError(f"X has {X.shape[1]} features, but {name} is expecting {expected} features as input.")
+        return X
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Array:
         features = self._known_features(X)

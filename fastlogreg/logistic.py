@@ -8,9 +8,15 @@ from . import parameters as rules
 from . import solvers
 from .base import LinearClassifier
 from .data import Array, Dataset
+from .data.encoding import schema_of
 from .data.inputs import refuse_non_finite
+from .data.schema import column_name, term_names
+from .data.table import Name
 from .outcome import history_of, warn_about
 from .solvers import DEFAULT_TOL, Fit, Settings, Status
+
+SOLVERS = ("auto", "newton", "lbfgs", "sdca", "gd")
+SKLEARN_SOLVERS = ("liblinear", "newton-cg", "newton-cholesky", "sag", "saga")  # these all mean "auto"
 
 
 class ExactClassifier(LinearClassifier):
@@ -20,11 +26,11 @@ class ExactClassifier(LinearClassifier):
         "fit_intercept": rules.FLAG,
         "class_weight": rules.CLASS_WEIGHT,
         "standardize": rules.FLAG,
-        "solver": rules.one_of(["auto", "newton", "lbfgs", "sdca", "gd"]),
+        "missing": rules.MISSING,
+        "solver": rules.one_of([*SOLVERS, *SKLEARN_SOLVERS]),
         "tol": rules.NOT_NEGATIVE,
         "max_iter": rules.COUNT,
     }
-    fit_intercept: bool
     penalty_factor: Any
     bounds: Any
     standardize: bool
@@ -33,15 +39,20 @@ class ExactClassifier(LinearClassifier):
     max_iter: int
 
     def _settings(self, data: Dataset, C: float, l1_ratio: float) -> Settings:
-        d = data.features.shape[1]
-        factor, bounds = rules.penalty_factors(self.penalty_factor, d), rules.lower_and_upper(self.bounds, d)
+        terms = data.features.shape[1], schema_of(data.features)
+        factor, bounds = rules.penalty_factors(self.penalty_factor, *terms), rules.lower_and_upper(self.bounds, *terms)
         model = 1 / float(C), float(l1_ratio), self.fit_intercept, self.standardize, factor, bounds
-        return Settings(*model, self.solver, self.tol, self.max_iter)
+        return Settings(*model, self.solver if self.solver in SOLVERS else "auto", self.tol, self.max_iter)
+
+    def _is_unpenalised(self, column: Name) -> bool:
+        factor = self.penalty_factor
+        factor = factor.get(column_name(column)) if isinstance(factor, dict) else factor
+        return np.isscalar(factor) and factor == 0
 
     def _keep(self, X: Any, data: Dataset, classes: Array, fit: Fit, C: float) -> None:
         if fit.status is Status.NOT_FINITE:
             refuse_non_finite(data.features)
-        self._store(X, classes, fit.params)
+        self._store(data, classes, fit.params)
         self.converged_ = fit.status is Status.CONVERGED
         self.n_iter_ = np.array([min(len(fit.history), self.max_iter)], np.int32)
         self.n_passes_ = round(data.tally.work / data.features.work, 2)
@@ -63,14 +74,18 @@ class LogisticRegression(ExactClassifier):
     fit_intercept : bool
     class_weight : dict, "balanced" or None
         A factor on each class's rows. "balanced" gives every class the same total weight.
-    penalty_factor : array or None
-        A factor on each feature's penalty; 0 leaves it unpenalised.
-    bounds : (lower, upper) or None
-        Limits on the coefficients: each None, a number, or one value a feature.
+    penalty_factor : array, dict or None
+        A factor on each term's penalty; 0 leaves it unpenalised. A dict goes by column or term name.
+    bounds : (lower, upper), dict or None
+        Limits on the coefficients: each None, a number, or one value a term. A dict gives a pair by column or
+        term name, such as `{"debt": (0, None)}`.
     standardize : bool
         Penalise as if every feature had unit variance. `coef_` stays in the original units.
+    missing : "error" or "indicator"
+        With "indicator", a missing number counts as 0 and gets a term of its own, such as `income[missing]`.
     solver : "auto", "newton", "lbfgs", "sdca" or "gd"
         All reach the same optimum. "auto" picks by the shape of the data and by the progress that it sees.
+        scikit-learn's other solver names mean "auto".
     tol : float
         The limit on the estimated gap between the objective and its optimum, relative to the objective.
     max_iter : int
@@ -85,6 +100,8 @@ class LogisticRegression(ExactClassifier):
     ----------
     coef_, intercept_, classes_, n_iter_, n_features_in_, feature_names_in_
         As in scikit-learn.
+    term_names_ : array of str
+        The name of each column of `coef_`, such as `carrier[UA]`.
     converged_ : bool
         Whether the stopping rule was met. If not, a ConvergenceWarning gave the cause.
     n_passes_ : float
@@ -109,6 +126,7 @@ class LogisticRegression(ExactClassifier):
         penalty_factor: Any = None,
         bounds: Any = None,
         standardize: bool = False,
+        missing: str = "error",
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
         max_iter: int = 10_000,
@@ -123,6 +141,7 @@ class LogisticRegression(ExactClassifier):
         self.penalty_factor = penalty_factor
         self.bounds = bounds
         self.standardize = standardize
+        self.missing = missing
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -131,15 +150,20 @@ class LogisticRegression(ExactClassifier):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit to a dense or sparse `X`. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial."""
+        """Fit to an array, sparse matrix or table. `offset` is added to the scores, and has their shape."""
         data, classes = self._dataset(X, y, sample_weight, offset)
         fit = solvers.fit(data, self._settings(data, self.C, self.l1_ratio), self._start(data, classes))
         self._keep(X, data, classes, fit, self.C)
-        warn_about(fit, getattr(self, "feature_names_in_", None))
+        warn_about(fit, self.term_names_ if self._schema and (len(fit.culprits) or len(fit.collinear)) else None)
         return self
+
+    def _is_unpenalised(self, column: Name) -> bool:
+        return np.inf == self.C or super()._is_unpenalised(column)
 
     def _start(self, data: Dataset, classes: Array) -> Array | None:
         if not self.warm_start or not hasattr(self, "coef_"):
             return None
         same = self.coef_.shape[1] == data.features.shape[1] and np.array_equal(self.classes_, classes)
+        if same and (schema := schema_of(data.features)):
+            same = np.array_equal(term_names(schema, data.features.shape[1]), self.term_names_)
         return self._params() if same else None

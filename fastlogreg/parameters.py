@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .data import Array
+from .data.schema import Schema, categorical_terms, term_names
 
 
 class Rule(NamedTuple):
@@ -38,33 +40,54 @@ NOT_NEGATIVE = number("a finite number that is not negative", lambda value: 0 <=
 POSITIVE = number("a finite positive number", lambda value: 0 < value < math.inf)
 INVERSE_STRENGTH = number("a positive number, or np.inf for no penalty", lambda value: value > 1e-150)
 CLASS_WEIGHT = NONE | one_of(["balanced"]) | Rule("a dict", lambda value: isinstance(value, dict))
+MISSING = one_of(["error", "indicator"])
 
 
-def penalty_factors(penalty_factor: Any, n_columns: int) -> Array | None:
+def penalty_factors(penalty_factor: Any, n_terms: int, schema: Schema | None = None) -> Array | None:
     if penalty_factor is None:
         return None
-    factor = _per_column(penalty_factor, "penalty_factor", n_columns, 1.0)
+    if isinstance(penalty_factor, dict):
+        penalty_factor = _by_name(penalty_factor, "penalty_factor", n_terms, schema)
+    factor = _per_term(penalty_factor, "penalty_factor", n_terms, 1.0)
     if not (np.isfinite(factor) & (factor >= 0)).all():
         raise ValueError("penalty_factor must be finite and not negative.")
     return factor
 
 
-def lower_and_upper(bounds: Any, n_columns: int) -> tuple[Array, Array] | None:
+def lower_and_upper(bounds: Any, n_terms: int, schema: Schema | None = None) -> tuple[Array, Array] | None:
     if bounds is None:
         return None
-    if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
-        raise ValueError("bounds must be a pair (lower, upper), each None, a number, or one value a feature.")
-    lower = _per_column(bounds[0], "The lower bound", n_columns, -np.inf)
-    upper = _per_column(bounds[1], "The upper bound", n_columns, np.inf)
+    for pair in bounds.values() if isinstance(bounds, dict) else [bounds]:
+        if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
+            raise ValueError(f"bounds must be a pair (lower, upper), or a dict of pairs by name, not {pair!r}.")
+    if isinstance(bounds, dict):
+        bounds = [_by_name({key: pair[k] for key, pair in bounds.items()}, "bounds", n_terms, schema) for k in (0, 1)]
+    lower = _per_term(bounds[0], "The lower bound", n_terms, -np.inf)
+    upper = _per_term(bounds[1], "The upper bound", n_terms, np.inf)
     for j in np.flatnonzero(~(lower <= upper) | (lower == np.inf) | (upper == -np.inf))[:1]:
-        raise ValueError(f"No coefficient fits the bounds ({lower[j]}, {upper[j]}) of feature {j}.")
+        name = term_names(schema, n_terms)[j]
+        raise ValueError(f"No coefficient fits the bounds ({lower[j]}, {upper[j]}) of {name!r}.")
     return lower, upper
 
 
-def _per_column(values: Any, name: str, n_columns: int, default: float) -> Array:
+def _by_name(values: dict[Any, Any], parameter: str, n_terms: int, schema: Schema | None) -> Array:
+    """One value a term, or None. A categorical column stands for all its levels, and a term overrides it."""
+    columns, spread = categorical_terms(schema), np.full(n_terms, None)
+    terms = {name: j for j, name in enumerate(term_names(schema, n_terms))}
+    for key in sorted(values, key=lambda key: key not in columns):
+        if key not in columns and key not in terms:
+            hint = f" Did you mean {close[0]!r}?" if (close := get_close_matches(str(key), [*columns, *terms])) else ""
+            raise ValueError(f"{parameter} names {key!r}, which is no column or term (nor is a reference level).{hint}")
+        if not isinstance(values[key], Real | None):
+            raise ValueError(f"{parameter} for {key!r} must be a number, not {values[key]!r}.")
+        spread[list(columns[key]) if key in columns else terms[key]] = values[key]
+    return spread
+
+
+def _per_term(values: Any, name: str, n_terms: int, default: float) -> Array:
     array = np.asarray(values)
     if array.dtype == object:
         array = np.where(np.equal(array, np.array(None)), default, array)
-    if array.shape not in ((), (n_columns,)):
-        raise ValueError(f"{name} must be a number or have one value for each of the {n_columns} features.")
-    return np.broadcast_to(array.astype(np.float64), n_columns)
+    if array.shape not in ((), (n_terms,)) or array.dtype.kind not in "fiubO":
+        raise ValueError(f"{name} must be a number or have one number for each of the {n_terms} terms.")
+    return np.broadcast_to(array.astype(np.float64), n_terms)

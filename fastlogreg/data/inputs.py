@@ -1,7 +1,7 @@
 """The door: turn what the user passes into storage, or refuse it with the cause.
 
 A plain numeric array takes one cheap check, and the first pass finds out whether it is finite.
-Everything else goes to scikit-learn's validation.
+A table is encoded under a schema. Everything else goes to scikit-learn's validation.
 """
 
 from typing import Any
@@ -13,11 +13,15 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from fastlogreg_kernels import checks
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
+from fastlogreg_kernels.threads import thread_count
 
 from .dataset import Dataset
 from .dense import Dense
+from .encoding import encode, schema_of
 from .features import Array, Features
+from .schema import learn, settle, term_names
 from .sparse import Sparse
+from .table import Table, is_table
 
 SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted instead of sorted
 
@@ -27,10 +31,24 @@ def as_features(X: Any) -> Features:
         return Dense(X)
     if sp.issparse(X):
         return _as_sparse(X)
+    if is_table(X):
+        table = Table(X)
+        return encode(table, settle(learn(table)), thread_count(None))
+    return Dense(_as_array(X))
+
+
+def as_table(X: Any, missing: str = "error") -> Table | None:
+    """`X` as a table, if it needs a schema: a dense array does only to have its missing values marked."""
+    if type(X) is not np.ndarray and is_table(X):
+        return Table(X)
+    return Table(_as_array(X)) if missing == "indicator" and not sp.issparse(X) else None
+
+
+def _as_array(X: Any) -> Array:
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError("X has masked values. Fill them in, or drop their rows.")
     X = check_array(X, ensure_all_finite=False, input_name="X")
-    return Dense(X if X.dtype.kind in "fiub" else checks.real_array(X if X.dtype != object else X.astype(float), "X"))
+    return checks.real_array(X.astype(float) if X.dtype == object else X, "X")
 
 
 def _as_sparse(X: Any) -> Sparse:
@@ -52,7 +70,10 @@ def refuse_non_finite(features: Features) -> None:
     if found := features.first_non_finite():
         row, column, value = found
         kind = "NaN" if np.isnan(value) else "infinity"
-        raise ValueError(f"Input X contains {kind}, first at row {row}, column {column}. Drop or fill in such values.")
+        schema = schema_of(features)
+        name = column if schema is None else repr(term_names(schema, features.shape[1])[column])
+        remedy = "Drop or fill in such values" + ', or fit with missing="indicator"' * (kind == "NaN")
+        raise ValueError(f"Input X contains {kind}, first at row {row}, column {name}. {remedy}.")
     raise ValueError("The scores overflowed: X, the weights or the offsets hold values too large for float64.")
 
 

@@ -1,0 +1,160 @@
+"""What a model knows of a table's columns, and the terms that they give. A schema holds only built-in values.
+
+`learn` it from a table, `merge` those of several tables, `settle` the result, and hand it to `encoding.encode`.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypedDict
+
+import numpy as np
+
+from .features import Array
+from .table import Level, Name, Table
+
+NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,. ]*|\.\d+)([eE][-+]?\d+)?\s?[%)$€£]?")
+BLANKS = {"", "-", ".", "?", "na", "n/a", "nan", "none", "null"}
+FEW_ROWS = 20  # in fewer, even a true category may never repeat
+
+
+class Column(TypedDict):
+    kind: str  # "number", "category" or "text"
+    count: int  # the rows seen
+    levels: list[Level]  # those seen, in order and with None last; a number has [None] if it has an indicator
+    order: list[Level]  # the order that the column's type declares, if any
+    reference: bool  # whether the first level has no term
+    mean: float | None  # of a number, under missing="indicator"
+
+
+Schema = dict[Name, Column]
+
+
+def number_column(count: int = 0) -> Column:
+    return Column(kind="number", count=count, levels=[], order=[], reference=False, mean=None)
+
+
+def learn(table: Table, missing: str = "error", counted: Array | slice = slice(None)) -> Schema:
+    """Only the `counted` rows give levels, so that rows without weight act as if they were dropped."""
+    schema = {}
+    for j, name in enumerate(table.names):
+        column = schema[name] = number_column(table.shape[0])
+        column["kind"] = table.kind(j)
+        if column["kind"] != "number":
+            codes, values, declared = table.codes(j)
+            values, seen = list(map(_built_in, values)), np.zeros(len(values), bool)
+            seen[codes[counted]] = True
+            column["order"] = [value for value in values if value is not None] if declared else []
+            column["levels"] = _in_order((values[k] for k in np.flatnonzero(seen).tolist()), column["order"])
+        elif missing == "indicator":
+            numbers = table.numbers(j)[counted]
+            known = numbers[~np.isnan(numbers)]
+            column["levels"] = [None] * (len(known) < len(numbers))
+            with np.errstate(all="ignore"):
+                column["mean"] = float(known.mean(dtype=np.float64)) if len(known) else 0.0
+    return schema
+
+
+def merge(first: Schema, second: Schema) -> Schema:
+    """The schema of both tables' rows together, with the columns in the first's order."""
+    if odd := first.keys() ^ second.keys():
+        raise ValueError(f"Every chunk must have the same columns, but only some have {sorted(odd, key=str)}.")
+    return {name: _merge_column(name, column, second[name]) for name, column in first.items()}
+
+
+def _merge_column(name: Name, a: Column, b: Column) -> Column:
+    merged, count = a.copy(), a["count"] + b["count"]
+    if (a["kind"] == "number") != (b["kind"] == "number"):
+        raise ValueError(f"Column {name!r} holds numbers in one chunk and categories in another. Give it one type.")
+    order = list(dict.fromkeys(a["order"] + b["order"]))
+    if all(part["order"] == _in_order(part["order"], []) for part in (a, b)):  # each chunk sorted what it saw
+        order = _in_order(order, [])
+    merged["count"], merged["order"], merged["levels"] = count, order, _in_order(a["levels"] + b["levels"], order)
+    if a["mean"] is not None and b["mean"] is not None:
+        merged["mean"] = a["mean"] + (b["mean"] - a["mean"]) * b["count"] / count
+    return merged
+
+
+def settle(schema: Schema, unpenalised: Callable[[Name], bool] = lambda name: False, intercept: bool = True) -> Schema:
+    """Refuse text that is no category, and give each unpenalised categorical column a reference level.
+
+    Without an intercept, the first such column keeps all its levels and so stands in for one.
+    """
+    settled = {}
+    for name, column in schema.items():
+        if column["kind"] == "text":
+            _check_text(name, column)
+        settled[name] = column.copy()
+        if column["kind"] != "number" and unpenalised(name):
+            settled[name]["reference"], intercept = intercept, True
+    return settled
+
+
+def _check_text(name: Name, column: Column) -> None:
+    texts = [text for level in column["levels"] if (text := str(level).strip()).lower() not in BLANKS]
+    numerals = [text for text in texts if NUMERAL.fullmatch(text)]
+    if texts and len(numerals) >= 0.9 * len(texts):
+        raise ValueError(
+            f"Column {name!r} is text, but holds numbers such as {numerals[-1]!r}. Convert it to numbers, or to a"
+            " categorical type if they are codes."
+        )
+    if column["count"] >= FEW_ROWS and len(texts) >= 0.9 * column["count"]:
+        raise ValueError(
+            f"Column {name!r} has a different value in nearly every row ({len(texts)} in {column['count']}), like an ID"
+            " or free text. Drop it, or convert it to a categorical type to fit it anyway."
+        )
+
+
+def _built_in(value: Any) -> Level:
+    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    return value if value is None or type(value) in (str, int, float, bool) else str(value)
+
+
+def level_name(value: Any) -> str | None:
+    """Levels match by this, so that 3, 3.0 and "3" are one level."""
+    if value is None or type(value) is str:
+        return value
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _in_order(levels: Iterable[Level], order: list[Level]) -> list[Level]:
+    """Without repeats: in the declared order, then sorted, and then None."""
+    rank = {level: k for k, level in enumerate(order)}
+    distinct = {level_name(level): level for level in levels}.values()
+    return sorted(distinct, key=lambda v: (v is None, rank.get(v, len(rank)), isinstance(v, str), v))
+
+
+def is_plain(schema: Schema) -> bool:
+    """Whether each column is one term, as it stands."""
+    return all(column["kind"] == "number" and not column["levels"] for column in schema.values())
+
+
+def term_ranges(schema: Schema) -> dict[Name, range]:
+    """The positions in `coef_` of each column's terms."""
+    ranges, start = {}, 0
+    for name, column in schema.items():
+        ranges[name] = range(start, start + len(column["levels"]) + (column["kind"] == "number") - column["reference"])
+        start = ranges[name].stop
+    return ranges
+
+
+def categorical_terms(schema: Schema | None) -> dict[str, range]:
+    """`term_ranges` of the categorical columns."""
+    ranges = term_ranges(schema or {})
+    return {column_name(name): ranges[name] for name, column in (schema or {}).items() if column["kind"] != "number"}
+
+
+def column_name(name: Name) -> str:
+    return name if isinstance(name, str) else f"x{name}"
+
+
+def term_names(schema: Schema | None, n_terms: int) -> Array:
+    """The name of each coefficient. An array has no schema, and its terms are x0, x1 and so on."""
+    if schema is None:
+        return np.array([f"x{j}" for j in range(n_terms)], object)
+    names = []
+    for name, column in schema.items():
+        prefix, blank = column_name(name), "<missing>" if "missing" in column["levels"] else "missing"
+        names += [prefix] * (column["kind"] == "number")
+        levels = column["levels"][column["reference"] :]
+        names += [f"{prefix}[{blank if level is None else level_name(level)}]" for level in levels]
+    return np.array(names, object)

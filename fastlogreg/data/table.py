@@ -1,0 +1,144 @@
+"""Read the columns of a pandas, Polars or Arrow table, or of a plain array, as numbers or as category codes."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .features import Array
+
+Name = str | int  # a column that has no name goes by its position
+Level = str | float | None  # None stands for a missing value
+
+NUMBER = Real | Decimal | np.bool_
+
+
+class Codes(NamedTuple):
+    """Row i holds `values[codes[i]]`. The last value is None, and its code is -1."""
+
+    codes: Array
+    values: list[Any]
+    declared: bool = False  # whether the column's type gives the values this order
+
+
+def is_table(X: Any) -> bool:
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a lazy frame. Call its collect() first.")
+    return nw.dependencies.is_into_dataframe(X)
+
+
+class Table:
+    """Columns by position. Each is factorised at most once."""
+
+    def __init__(self, X: Any) -> None:
+        self.source = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True)
+        self.shape: tuple[int, int] = self.source.shape
+        if 0 in self.shape:
+            raise ValueError(f"X has {self.shape[0]} sample(s) and {self.shape[1]} feature(s), but needs at least one.")
+        self.names: Sequence[Name] = range(self.shape[1])
+        self.dtypes: list[Any]
+        if isinstance(self.source, np.ndarray):
+            self.dtypes = [nw.Float64() if X.dtype.kind in "fiub" else nw.Object()] * self.shape[1]
+        else:
+            self.labels, self.dtypes = self.source.columns, self.source.schema.dtypes()
+            if any(isinstance(label, str) for label in self.labels):
+                self.names = [str(label) for label in self.labels]
+                if len(set(self.names)) < len(self.names):
+                    raise ValueError("X has two columns of the same name. Rename one.")
+        self._codes: dict[int, Codes] = {}
+
+    def kind(self, j: int) -> str:
+        """What column j holds: "number", "category" or "text"."""
+        dtype, name = self.dtypes[j], self.names[j]
+        if _is_numeric(dtype):
+            return "number"
+        if isinstance(dtype, nw.Categorical | nw.Enum):
+            return "category"
+        if isinstance(dtype, nw.String):
+            return "text"
+        if isinstance(dtype, nw.Object | nw.Unknown):
+            if self._array(j).dtype.kind in "fiub":
+                return "number"
+            odd = [value for value in self.codes(j).values[:-1] if not isinstance(value, NUMBER)]
+            if all(isinstance(value, str) for value in odd):
+                return "text" if odd else "number"
+            dtype = next(type(value).__name__ for value in odd if not isinstance(value, str))
+        raise ValueError(
+            f"Column {name!r} holds {dtype} values, which are neither numbers nor categories. Drop it, or derive"
+            " columns from it, such as a date's month or the days since a start."
+        )
+
+    def numbers(self, j: int) -> Array:
+        """Column j, with NaN where it is missing. It is a view if the library can give one."""
+        if self.kind(j) == "number" and (array := self._array(j)).dtype.kind in "fiub":
+            return array
+        codes, values, _ = self.codes(j)
+        for value in values[:-1]:
+            if not isinstance(value, NUMBER):
+                raise ValueError(f"Column {self.names[j]!r} must hold numbers, but has {value!r}. Convert it.")
+        return np.array(values, np.float64)[codes]
+
+    def matrix(self, columns: list[int]) -> Array:
+        """These columns as numbers. It is a view if the library can give one."""
+        alike = len({self.dtypes[j] for j in columns}) == 1 and _is_numeric(self.dtypes[columns[0]])
+        if alike and not isinstance(self.dtypes[columns[0]], nw.Boolean | nw.Decimal):
+            part = self.source if columns == list(range(self.shape[1])) else self.source[:, columns]
+            if (matrix := part if isinstance(part, np.ndarray) else part.to_numpy()).dtype.kind in "fiub":
+                return matrix
+        return np.stack([self.numbers(j) for j in columns]).T
+
+    def codes(self, j: int) -> Codes:
+        if j not in self._codes:
+            try:
+                codes, values, declared = _factorise(self._column(j))
+            except TypeError as error:
+                raise TypeError(f"Column {self.names[j]!r} holds neither numbers nor categories: {error}.") from None
+            self._codes[j] = Codes(codes, [*values, None], declared)
+        return self._codes[j]
+
+    def _column(self, j: int) -> Any:
+        return self.source[:, j] if isinstance(self.source, np.ndarray) else self.source.get_column(self.labels[j])
+
+    def _array(self, j: int) -> Array:
+        column = self._column(j)
+        return column if isinstance(column, np.ndarray) else column.to_numpy()
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return dtype.is_numeric() or isinstance(dtype, nw.Boolean)
+
+
+def _factorise(column: Any) -> Codes:
+    """narwhals does not give out codes, so ask each library in its own words."""
+    if isinstance(column, np.ndarray):
+        return _factorise_list(column.tolist())
+    native, dtype = column.to_native(), column.dtype
+    if column.implementation.is_pandas_like():
+        if native.dtype == "category":
+            return Codes(native.array.codes, native.array.categories.tolist(), True)
+        if not isinstance(dtype, nw.Categorical):
+            codes, values = native.factorize()
+            return Codes(codes, values.tolist())
+        return _factorise_arrow(native.array.__arrow_array__(), True)
+    if not isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
+        return _factorise_list(column.to_list())
+    if column.implementation.is_pyarrow():
+        return _factorise_arrow(native, dtype != nw.String)
+    declared = isinstance(dtype, nw.Enum)  # a Polars Categorical has no order of its own
+    values = list(dtype.categories) if isinstance(dtype, nw.Enum) else native.unique().drop_nulls().to_list()
+    physical = (column if declared else column.cast(nw.Enum(values))).to_native().to_physical()
+    return Codes(nw.from_native(physical, series_only=True).cast(nw.Int32).fill_null(-1).to_numpy(), values, declared)
+
+
+def _factorise_arrow(chunks: Any, declared: bool) -> Codes:
+    whole = chunks.dictionary_encode().unify_dictionaries().combine_chunks()
+    return Codes(whole.indices.cast("int32").fill_null(-1).to_numpy(), whole.dictionary.to_pylist(), declared)
+
+
+def _factorise_list(items: list[Any]) -> Codes:
+    code: dict[Any, int] = {}
+    codes = [-1 if item is None or item != item else code.setdefault(item, len(code)) for item in items]
+    return Codes(np.array(codes), list(code))
