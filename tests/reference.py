@@ -37,7 +37,9 @@ def make_sparse(n, d, per_row, classes=2, seed=0, **labels):
     """Rows of about unit length, over columns of very different frequency."""
     rng = np.random.default_rng(seed)
     columns = (d ** rng.random(n * per_row) - 1).astype(np.int32)
-    X = sp.csr_array((rng.random(n * per_row) * 1.7 / per_row**0.5, columns, np.arange(n + 1) * per_row), (n, d))
+    X = sp.csr_array(
+        (rng.random(n * per_row) * 1.7 / per_row**0.5, columns, np.arange(n + 1, dtype=np.int32) * per_row), (n, d)
+    )
     X.sum_duplicates()
     return X, make_labels(rng, X, classes, **labels)
 

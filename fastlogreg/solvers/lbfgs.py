@@ -56,8 +56,15 @@ class LBFGS:
             free &= ~leaving
             step = np.where(leaving, to_edge, self._step(slope * free, free) * free)
         gap = max(gap, -float(np.vdot(slope, step)))
-        moves = np.abs(step).max(axis=0) * preconditioner.span if gap <= max(target, 1e-9) else None
+        moves = self._moves(theta, point.grad, step) if gap <= max(target, 1e-9 * point.value) else None
         return Proposal(step, gap, moves, bounds=bounds)
+
+    def _moves(self, theta: Array, grad: Array, step: Array) -> Array:
+        """How far each column has yet to move a score. Where it rests on fading rows, only fresh curvature can tell."""
+        diagonal, span = self.preconditioner.diagonal, self.preconditioner.span
+        own = np.abs(self.preconditioner.centred(self.penalty.slope(theta, grad))) / diagonal
+        fading = diagonal < 1e-3 * self.objective.data.total_weight / self.objective.n_rows * span**2
+        return np.maximum(np.abs(step) * span, fading * (own * span if self.age == 1 else 1)).max(axis=0)
 
     def _step(self, slope: Array, free: Array | None) -> Array:
         def precondition(grad: Array) -> Array:

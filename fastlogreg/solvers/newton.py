@@ -13,7 +13,7 @@ from .costs import CALL_WORK, gram_work, hessian_cost, hessian_rows
 from .descent import STEADY, Proposal
 from .hessian import Hessian, HessianSurvey, Reach
 from .objective import Objective, Point
-from .quadratic import Cholesky, minimize_kinked
+from .quadratic import Cholesky, KinkedQuadratic
 from .secants import Secants
 
 LONGEST_STEP = 4.0  # in scores, through one column; longer steps leave the quadratic model far behind
@@ -48,7 +48,7 @@ class Model:
             self.well_founded = bool((pivots > 10 / n_scores * one_row).all() and hessian.span[:-1].all())
         self.secants = Secants(objective.size) if penalty.smooth and objective.size * objective.n_rows > 1e6 else None
         self.point: Point | None = None
-        self.n_steps = 0
+        self.n_steps, self.solved = 0, True
 
     def step(self, point: Point, exact: bool) -> tuple[Array, float]:
         """The step to the model's minimum, and the decrement: twice the gain that the model expects."""
@@ -61,8 +61,9 @@ class Model:
             step = -(self.secants.apply(grad, self.cholesky.solve) if self.secants else self.cholesky.solve(grad))
             decrement = -float(grad @ step)
         else:
-            penalty = self.objective.penalty.tiled(len(point.theta))
-            best = minimize_kinked(self.matrix, grad, theta, penalty, exact)
+            quadratic = KinkedQuadratic(self.matrix, grad, point.theta, self.objective.penalty)
+            self.solved = quadratic.minimize(exact)
+            best, penalty = quadratic.x, quadratic.penalty
             step, signs = best - theta, np.sign(theta)  # a difference of L1 norms would drown a small gain
             decrement = -float((grad + penalty.l1 * signs) @ step + penalty.l1 @ (np.abs(best) - signs * best))
         return self.objective.balanced(step.reshape(point.theta.shape)), abs(decrement)
@@ -74,8 +75,8 @@ class Newton:
         self.objective, self.inherited = objective, hessian
         self.diagonal = None if hessian is None else hessian.diagonal + objective.penalty.l2
         self.reach: Reach | None = None
-        self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), 1
-        self.decrement = inf
+        self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), 1.0
+        self.decrement, self.slow = inf, False
         # How far scores have moved since the Hessian was taken: in the mean, and at most through one column.
         self.mean_drift = self.column_drift = self.mean_move = inf
 
@@ -107,8 +108,8 @@ class Newton:
             self.diagonal = hessian.diagonal + self.objective.penalty.l2
             self.mean_drift = self.column_drift = 0.0
         model, smooth = self.model, self.objective.penalty.smooth
-        step, decrement = model.step(point, exact=False)
-        if not smooth and decrement <= 100 * target:
+        step, decrement = model.step(point, exact=self.slow)
+        if not model.solved and not self.slow and decrement <= 100 * target:
             step, decrement = model.step(point, exact=True)
         contraction = decrement / (self.decrement + 1e-300)
         self.slow = contraction > min(0.03 * self.cost, 0.2)
@@ -119,14 +120,21 @@ class Newton:
             step /= 1 - min(decrement / (self.objective.data.total_weight * max(1, len(step) - 1)), 0.5)
         self.decrement, self.mean_move, self.target = decrement, (3 * decrement / (point.value + 1e-300)) ** 0.5, target
 
-        if not model.well_founded:  # the rows drawn count at most `thinning` times their own weight
+        if not model.solved:
+            gap = max(1.5 * decrement, 2 * target)
+        elif not model.well_founded:  # the rows drawn count at most `thinning` times their own weight
             gap = decrement * min(2 * model.hessian.thinning, 30)
         elif model.n_steps > 1:  # the model has proved itself, so count on the step still to come
             gap = decrement * min(max(10 * contraction, 0.1 if model.hessian.thinning > 1 else 0), 1.5)
         else:
             gap = decrement * 1.5
+        moves = np.abs(step).max(axis=0) * model.hessian.span
+        if moves.max() > 10 * LONGEST_STEP:
+            excess = (moves / (10 * LONGEST_STEP + 30 * np.abs(point.theta).max(axis=0) * model.hessian.span)).max()
+            if excess > 1:  # the rows drawn have missed all the curvature of some combination of columns
+                step, moves, self.effort = step / excess, moves / excess, 32 * self.effort
         final = model.n_steps > 1 or model.hessian.thinning == 1
-        return Proposal(step, gap, np.abs(step).max(axis=0) * model.hessian.span, final)
+        return Proposal(step, gap, moves, final)
 
     def _refresh_pays(self, gap: float) -> bool:
         """Whether a new Hessian saves more passes than it costs. Each step shrinks the gap by the model's error."""

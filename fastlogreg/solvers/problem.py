@@ -28,9 +28,11 @@ class Settings(NamedTuple):
     max_iter: int = 10_000
 
     def tidied(self, params: Array) -> Array:
-        """Within the bounds, which a change of units can round past, and with intercepts that sum to zero."""
+        """Exactly on any bound that a change of units has rounded off, and with intercepts that sum to zero."""
         if self.bounds:
-            np.clip(params[..., :-1], *self.bounds, out=params[..., :-1])
+            coef = np.clip(params[..., :-1], *self.bounds, out=params[..., :-1])
+            for bound in self.bounds:
+                np.copyto(coef, bound, where=np.abs(coef - bound) <= 1e-15 * np.abs(coef))
         if params.shape[-2] > 1:
             params[..., -1] -= params[..., -1].mean(axis=-1, keepdims=True)
         return params

@@ -35,41 +35,72 @@ def dependent_columns(gram: Array) -> Array:
     return np.flatnonzero(((left < 1e-10 * lengths) | (lengths == 0))[1:])
 
 
-def minimize_kinked(hessian: Array, grad: Array, start: Array, penalty: Penalty, exact: bool) -> Array:
-    """The minimum of a quadratic plus the L1 term, within the bounds. All arrays are flat.
+class KinkedQuadratic:
+    """A quadratic plus the L1 term, within bounds, and a point `x` on the way to its minimum. All is flat.
 
     Coordinate descent finds which coefficients are free. It is slow on correlated columns, so it
-    alternates with an exact solve on those.
+    alternates with exact solves on those.
     """
-    x, grad = start.copy(), grad.copy()
-    sweeps = 10 + len(x) // 16
-    for _ in range(30 + len(x) // 4):
-        settled = compiled.coordinate_descent(
-            hessian, grad, x, penalty.l1, penalty.lower, penalty.upper, sweeps, 1e-7 if exact else 1e-4
-        )
-        if settled and not exact:
-            break
-        slope = penalty.slope(x, grad)
-        lower, upper = penalty.face(x, slope)
-        inside = (lower < x) & (x < upper)
-        free = np.flatnonzero(inside)
+
+    def __init__(self, hessian: Array, grad: Array, theta: Array, penalty: Penalty) -> None:
+        self.hessian, self.penalty, self.n_scores = hessian, penalty.tiled(len(theta)), len(theta)
+        self.start = theta.reshape(-1)
+        self.x, self.grad = self.start.copy(), grad.reshape(-1).copy()
+
+    def minimize(self, exact: bool) -> bool:
+        """Returns whether the minimum was reached exactly."""
+        x, penalty = self.x, self.penalty
+        arrays = self.hessian, self.grad, x, penalty.l1, penalty.lower, penalty.upper
+        for _ in range(50):
+            settled = compiled.coordinate_descent(*arrays, 10 + len(x) // 16, 1e-7 if exact else 1e-4)
+            if self.n_scores > 1:
+                self._shift_classes()
+            if settled and not exact:
+                return False
+            for _ in range(len(x) if exact else 3):
+                gain, blocked = self._solve_free()
+                if not blocked:
+                    break
+            slope = penalty.slope(x, self.grad)
+            left = (slope * slope / self.hessian.diagonal()).sum()
+            if (
+                not blocked
+                and left <= 1e-12 * (gain + (x - self.start) @ self.hessian @ (x - self.start)) + self._noise()
+            ):
+                return True
+        return False
+
+    def _noise(self) -> float:
+        return 1e-28 * float(self.hessian.diagonal() @ (1 + self.x * self.x))
+
+    def _shift_classes(self) -> None:
+        """The loss ignores a shift common to all classes, and under L1 alone the best shift is a median."""
+        table, penalty = self.x.reshape(self.n_scores, -1), self.penalty
+        size, ranked = table.shape[1], np.sort(table, axis=0)
+        low, high = ranked[(self.n_scores - 1) // 2], ranked[self.n_scores // 2]
+        shift = np.where(np.abs(low) < np.abs(high), low, high) * ((penalty.l1 > 0) & (penalty.l2 == 0))[:size]
+        shift = np.clip(shift, ranked[-1] - penalty.upper[:size], ranked[0] - penalty.lower[:size])
+        if shift.any():
+            table -= shift
+            self.grad -= self.hessian @ np.tile(shift, self.n_scores)
+
+    def _solve_free(self) -> tuple[float, bool]:
+        """Step towards the minimum over the free coefficients. Returns its gain, and whether a kink was in the way."""
+        x, slope = self.x, self.penalty.slope(self.x, self.grad)
+        lower, upper = self.penalty.face(x, slope)
+        free = np.flatnonzero((lower < x) & (x < upper))
         if not len(free):
-            break
-        rows = hessian[free]
-        step = -Cholesky(rows[:, free]).solve(slope[free])
-        here, lower, upper = x[free], lower[free], upper[free]
+            return 0.0, False
+        rows, here, slope, lower, upper = self.hessian[free], x[free], slope[free], lower[free], upper[free]
+        step = -Cholesky(rows[:, free]).solve(slope)
         moved = np.clip(here + step, lower, upper)
-        blocked = (moved != here + step).any()
+        blocked = bool((moved != here + step).any())
         change = (moved - here) @ rows
-        if blocked and (slope[free] + 0.5 * change[free]) @ (moved - here) >= 0:  # so go only as far as the first kink
+        if blocked and (slope + 0.5 * change[free]) @ (moved - here) >= 0:  # so go only as far as the first kink
             wall = np.where(step > 0, upper, lower)
             room = np.divide(wall - here, step, out=np.full(len(free), np.inf), where=step != 0)
             moved = np.where(room <= room.min(), wall, here + room.min() * step)
             change = (moved - here) @ rows
         x[free] = moved
-        grad += change
-        if not blocked and not penalty.slope(x, grad)[~inside].any():
-            break
-        if not blocked and settled and abs(step @ slope[free]) <= 1e-12 * ((x - start) @ hessian @ (x - start)):
-            break
-    return x
+        self.grad += change
+        return -float(slope @ (moved - here)), blocked

@@ -78,19 +78,18 @@ class DualAscent:
             if value is None or mismatch > 1e-2 * value:
                 value = max(self._dual_value(self._params()), 0) + gap
             ending = slow or len(goal.history) + 1 >= goal.max_iter or not 0 < mismatch < np.inf
-            if ending or (gap <= goal.required(value) and gap + self._drift(self._params()) <= goal.required(value)):
+            target = max(goal.wanted(value), 1e-13 * value)  # the gap is a difference of two rounded sums
+            if ending or (gap <= target and gap + self._drift(self._params()) <= target):
                 params = self._params()
                 theta = objective.to_theta(params)
                 value = objective.evaluate(theta).value
                 gap = value - self._dual_value(params) + self._drift(params)
-                converged = gap <= max(goal.required(value), 1e-13 * value)
-                if converged or ending:
+                if gap <= target or ending:
                     goal.record(value, gap)
+                    if gap <= max(target, goal.required(value)):
+                        return Solution(theta, Status.CONVERGED)
                     unfinished = Status.STALLED if slow else Status.OUT_OF_ITERATIONS
-                    status = (
-                        Status.NOT_FINITE if not np.isfinite(gap) else Status.CONVERGED if converged else unfinished
-                    )
-                    return Solution(theta, status)
+                    return Solution(theta, unfinished if np.isfinite(gap) else Status.NOT_FINITE)
             goal.record(value, gap)
 
     def _epoch(self, order: Array) -> float:

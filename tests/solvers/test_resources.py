@@ -1,0 +1,110 @@
+"""Threads, forks, interrupts and memory."""
+
+import os
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+from fastlogreg import LogisticRegression
+from fastlogreg_kernels.threads import map_shares, thread_count
+from reference import gap, make_dense, make_sparse
+
+PROBLEMS = [make_dense(60_000, 20), make_dense(3000, 500, 3), make_sparse(50_000, 4000, 30)]
+
+
+def coefficients(problem, n_threads=2):
+    return LogisticRegression(n_threads=n_threads).fit(*problem).coef_
+
+
+def test_concurrent_fits_repeat_bit_for_bit_and_restore_blas():
+    limits = [library["num_threads"] for library in threadpool_info()]
+    expected = [coefficients(problem) for problem in PROBLEMS]
+    with ThreadPoolExecutor(4) as pool:
+        for found, known in zip(pool.map(coefficients, PROBLEMS * 2), expected * 2, strict=True):
+            np.testing.assert_array_equal(found, known)
+    assert [library["num_threads"] for library in threadpool_info()] == limits
+
+
+@pytest.mark.parametrize("n_threads", [1, 7])
+def test_any_thread_count_finds_the_optimum(n_threads):
+    assert gap(LogisticRegression(n_threads=n_threads).fit(*PROBLEMS[0]), *PROBLEMS[0]) < 0.02
+
+
+def test_thread_count_respects_omp_num_threads(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert (thread_count(None), thread_count(3)) == (1, 3)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fits_work_after_fork(backend):
+    script = """
+import os, numpy as np
+from fastlogreg import LogisticRegression
+X = np.random.default_rng(0).normal(size=(100_000, 20))
+fit = lambda: LogisticRegression(n_threads=2).fit(X, X[:, 0] + X[::-1, 1] > 0).coef_
+before = fit()
+if not os.fork():
+    os._exit(int((fit() != before).any()))
+assert os.wait()[1] == 0
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, timeout=120, env=os.environ | {"FASTLOGREG_BACKEND": backend}
+    )
+
+
+def test_an_interrupt_stops_the_other_threads_at_their_next_block():
+    started, interrupted, finished, seen = threading.Event(), threading.Event(), threading.Event(), []
+
+    def task(blocks):
+        if threading.current_thread() is threading.main_thread():
+            started.wait()
+            raise KeyboardInterrupt
+        for block in blocks:
+            seen.append(block)
+            started.set()
+            interrupted.wait()
+        finished.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        map_shares(task, 100, 1, 2)
+    interrupted.set()
+    finished.wait()
+    assert len(seen) == 1
+
+
+def peak_bytes(X, y, **options):
+    LogisticRegression(**options).fit(X[:5000], y[:5000])  # compile first
+    tracemalloc.start()
+    try:
+        LogisticRegression(n_threads=2, **options).fit(X, y)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("form", ["float64", "float32", "float16", "int16", "fortran", "memmap", "standardize"])
+def test_dense_data_are_never_copied(form, tmp_path):
+    X, y = make_dense(200_000, 100)
+    if form == "memmap":
+        np.save(tmp_path / "X.npy", X)
+        X = np.load(tmp_path / "X.npy", mmap_mode="r")
+    elif form != "standardize":
+        X = np.asfortranarray(X) if form == "fortran" else (10 * X).astype(form)
+    assert peak_bytes(X, y, standardize=form == "standardize") < 0.15 * X.nbytes + 5 * 8 * len(y)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"l1_ratio": 1, "solver": "lbfgs"}])
+def test_sparse_data_are_copied_at_most_once(options):
+    X, y = make_sparse(40_000, 20_000, 100)
+    assert peak_bytes(X, y, **options) < 1.1 * (X.data.nbytes + X.indices.nbytes) + 200 * X.shape[1] + 25e6
+
+
+def test_many_classes_need_no_table_of_rows_by_classes():
+    X, y = make_dense(60_000, 12, 100, spread=1)
+    assert peak_bytes(X, y, tol=1e-3) < 0.5 * 8 * len(y) * 100
