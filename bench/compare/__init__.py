@@ -1,0 +1,1 @@
+"""The race against peers. Run `python -m bench.compare --help`."""

@@ -1,0 +1,77 @@
+"""A case for each compiled loop, by replaying a call that another case made to it.
+
+So a new loop needs no benchmark of its own, and is timed on arguments that it really gets.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from fastlogreg_kernels.backends import compiled
+
+from . import references
+from .timing import Case
+
+LOOPS = sorted(name for name, loop in vars(compiled).items() if callable(loop) and not isinstance(loop, type))
+IDEAL_BYTES = 1e6  # long enough to time, and small enough to stay in cache
+
+
+class Recording(NamedTuple):
+    misfit: float
+    before: list
+    after: list
+    result: object
+
+    @property
+    def workload(self):
+        """Times compare only if this is the same."""
+        return " ".join(f"{a.dtype}{list(a.shape)}" for a in _arrays(self.before))
+
+
+def record(cases):
+    """Run the cases. Returns each loop's call whose arguments are nearest to the ideal size."""
+    recordings = {}
+
+    def spy(name, loop, *args):
+        misfit = abs(np.log((1 + sum(a.nbytes for a in _arrays(args))) / IDEAL_BYTES))
+        if name in recordings and recordings[name].misfit <= misfit:
+            return loop(*args)
+        before, result = _copies(args), loop(*args)
+        recordings[name] = Recording(misfit, before, _copies(args), result)
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in LOOPS:
+            patch.setattr(compiled, name, partial(spy, name, getattr(compiled, name)))
+        for case in cases:
+            case.call()
+    return recordings
+
+
+def replay(name, recording):
+    args = _copies(recording.before)
+    states = list(zip(*map(_arrays, (args, recording.before, recording.after)), strict=True))
+    outputs = [(now, before) for now, before, after in states if before.tobytes() != after.tobytes()]
+
+    def reset():
+        for now, before in outputs:
+            now[...] = before
+
+    def check(result):
+        assert result == pytest.approx(recording.result, nan_ok=True)
+        for now, _, after in states:
+            np.testing.assert_array_equal(now, after)
+
+    scattered = any(a.dtype == np.int32 for a in _arrays(args))
+    reference = references.gather if scattered else references.compute
+    return Case(partial(getattr(compiled, name), *args), check, reference, max(a.size for a in _arrays(args)), reset)
+
+
+def _arrays(args):
+    return [a for a in args if isinstance(a, np.ndarray)]
+
+
+def _copies(args):
+    return [a.copy("K") if isinstance(a, np.ndarray) else a for a in args]
