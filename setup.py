@@ -18,9 +18,10 @@ AVX2 = ["-mavx2", "-mfma", "-mbmi2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512"]
 
 # One build for each instruction set; the import picks the best that the processor runs.
+# ARM needs no flag for its vectors, and a macOS build for two architectures can take none.
 if PLATFORM.startswith("win"):
-    BUILDS = {"_cython": ["/O2"]}
-elif PLATFORM.endswith("x86_64"):
+    BUILDS = {"_cython": ["/O2", "/fp:precise"]}
+elif PLATFORM.endswith("x86_64") and "arm64" not in os.environ.get("ARCHFLAGS", ""):
     BUILDS = {"_cython": GCC, "_cython_v3": GCC + AVX2, "_cython_v4": GCC + AVX512}
 else:
     BUILDS = {"_cython": GCC}
@@ -28,10 +29,10 @@ else:
 
 def write(path: Path, text: str) -> str:
     """Leave an unchanged file alone, so that it is not compiled again."""
-    if not path.exists() or path.read_text() != text:
+    if not path.exists() or path.read_text("utf-8") != text:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    return str(path)
+        path.write_text(text, "utf-8")
+    return path.as_posix()
 
 
 declarations, module = runpy.run_path("kernels/translate.py")["translate"]()
@@ -41,8 +42,6 @@ extensions = cythonize(
         Extension(
             f"fastlogreg_kernels.{name}",
             [write(GENERATED / f"{name}.pyx", module)],
-            include_dirs=[str(PACKAGE)],
-            depends=[str(PACKAGE / "primitives.h")],
             extra_compile_args=flags,
         )
         for name, flags in BUILDS.items()

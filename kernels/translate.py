@@ -25,7 +25,8 @@ DIRECTIVES = """\
 # Generated from the loops package by kernels/translate.py. Do not edit.
 """
 
-PRELUDE = """
+# The header is quoted in full, so that a consumer needs no C include path.
+PRELUDE = f"""
 cimport cython
 from libc.math cimport NAN as nan, fabs, sqrt
 from libc.stdint cimport int32_t, int64_t
@@ -38,7 +39,10 @@ ctypedef fused integer:
     int32_t
     int64_t
 
-cdef extern from "primitives.h" nogil:
+cdef extern from * nogil:
+    r'''
+{(PACKAGE / "primitives.h").read_text()}
+    '''
     ctypedef double Lanes "flr_lanes"  # not a double, but C takes the same arithmetic on it
     const Py_ssize_t LANES "FLR_LANES"
     Lanes splat "flr_splat"(double)
@@ -106,7 +110,7 @@ def expression(text: str) -> ast.expr:
 
 def loop_modules() -> list[ast.Module]:
     """The loops' syntax trees, each after those that it imports."""
-    trees = {path.stem: ast.parse(path.read_text()) for path in sorted(LOOPS.glob("*.py"))}
+    trees = {path.stem: ast.parse(path.read_bytes()) for path in sorted(LOOPS.glob("*.py"))}
     imports = {
         name: [str(node.module) for node in tree.body if isinstance(node, ast.ImportFrom) and node.level]
         for name, tree in trees.items()

@@ -9,9 +9,13 @@ from typing import Any
 
 
 def _numba() -> Any:
+    from numba import config
+
     from . import loops
     from .loops.compiler import entry_point, kernels
 
+    if vars(config)["DISABLE_JIT"]:
+        raise ImportError("NUMBA_DISABLE_JIT is set, and the kernels cannot run uncompiled")
     for module in pkgutil.iter_modules(loops.__path__):
         importlib.import_module(f"{loops.__name__}.{module.name}")
     return SimpleNamespace(**{kernel.__name__: entry_point(kernel) for kernel in kernels})

@@ -38,9 +38,10 @@ def softmax(z: ArrayLike, out: Array | None = None) -> Any:
 def soft_threshold(w: ArrayLike, t: ArrayLike, out: Array | None = None) -> Any:
     """`w` moved towards zero by `t`, stopping at zero. `t` is not negative, and broadcasts with `w`."""
     weights = _floats(w, "w")
-    thresholds = np.minimum(real_array(t, "t"), np.finfo(weights.dtype).max, dtype=float).astype(weights.dtype)
+    thresholds = real_array(t, "t")
     if (thresholds < 0).any():
         raise ValueError("t must not be negative.")
+    thresholds = np.minimum(thresholds, np.finfo(weights.dtype).max, dtype=float).astype(weights.dtype)
     weights, spread = np.broadcast_arrays(weights, thresholds)
     limits = (thresholds if thresholds.size == 1 else spread).ravel()
     return _apply(lambda flat, result: compiled.map_soft_threshold(flat, limits, result), weights, out)
@@ -59,7 +60,7 @@ def _apply(loop: Callable[[Array, Array], None], values: Array, out: Array | Non
         if out.shape != values.shape or not out.flags.writeable:
             raise ValueError(f"out must be writable and have shape {values.shape}.")
     direct = out is not None and out.flags.carray and not np.may_share_memory(values, out)
-    result = out if out is not None and direct else np.empty(values.shape, values.dtype)
+    result = np.asarray(out) if direct else np.empty(values.shape, values.dtype)
     loop(values.ravel(), result.ravel())
     if out is None:
         return result[()]

@@ -29,7 +29,7 @@ def loss_grad(
     """The summed log loss and its gradient, from one pass over `X`.
 
     `X` is a dense or a CSR matrix, and `y` lies in [0, 1]. Returns (loss, grad_coef, grad_intercept) in
-    float64. A value that is not finite, in any argument, makes the loss NaN or infinite.
+    float64. A score or a weight that is not finite makes the loss NaN or infinite.
     """
     X, parts = _matrix(X)
     n, d = X.shape

@@ -5,6 +5,6 @@ So they keep to what both compilers read alike:
 
 - Arguments carry the types of `types.py`. A local is annotated where it is first set, unless
   it is an `Index`.
-- Nothing allocates, slices or raises. The caller passes every buffer; an empty one means "none".
+- Nothing allocates or raises. The caller passes every buffer; an empty one means "none".
 - Sums run over explicit `Lanes`, so that no compiler needs leave to reorder arithmetic.
 """

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import pickle
 import types as python_types
 from collections.abc import Callable
 from operator import itemgetter
@@ -29,7 +30,7 @@ def helper(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """A scalar function that other packages inline into their own loops."""
+    """A function that other packages inline into their own loops."""
     return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
 
 
@@ -82,7 +83,7 @@ def _compile(function: Any, signature: tuple[Any, ...], variant: str) -> Any:
     build = functools.partial(numba.njit, signature, no_cfunc_wrapper=True, **OPTIONS)
     try:
         return build(cache=True)(twin)
-    except (RuntimeError, OSError):  # no cache folder is writable
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):  # the cache is not writable, or is damaged
         return build()(twin)
 
 

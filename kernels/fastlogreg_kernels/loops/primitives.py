@@ -4,9 +4,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils, codegen, config
+from numba.core.errors import TypingError
 from numba.extending import intrinsic as typed_intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
 
@@ -15,7 +16,7 @@ intrinsic: Callable[..., Any] = typed_intrinsic
 
 def _cpu_features() -> str:
     chosen = getattr(config, "CPU_FEATURES", None)
-    return binding.get_host_cpu_features().flatten() if chosen is None else str(chosen)
+    return codegen.get_host_cpu_features() if chosen is None else str(chosen)
 
 
 LANES = 8 if "+avx512f" in _cpu_features() else 4
@@ -99,6 +100,8 @@ def load(_: Any, pointer: Any, start: Any, count: Any) -> Any:
                 builder.store(_call(builder, name, zeros.type, address, _INT32(1), mask, zeros), result)
         return builder.load(result) if element == _DOUBLE else builder.fpext(builder.load(result), _VECTOR)
 
+    if not isinstance(pointer.dtype, types.Float):
+        raise TypingError(f"the kernels read float32 or float64, not {pointer.dtype}")
     return _lanes(pointer, types.int64, types.int64), emit
 
 
@@ -115,6 +118,8 @@ def store(_: Any, pointer: Any, start: Any, count: Any, values: Any) -> Any:
                 name = f"llvm.masked.store.v{LANES}f64.p0"
                 _call(builder, name, ir.VoidType(), args[3], address, _INT32(1), mask)
 
+    if pointer.dtype != types.float64:
+        raise TypingError(f"coefficients and gradients must be float64, not {pointer.dtype}")
     return types.void(pointer, types.int64, types.int64, _lanes), emit
 
 
@@ -161,7 +166,7 @@ def at(_: Any, values: Any, index: Any) -> Any:
         return builder.gep(first, [args[1]])
 
     if isinstance(values, types.Array) and (values.ndim, values.layout) != (1, "C"):
-        return None
+        raise TypingError(f"expected a contiguous vector, not {values}")
     return types.CPointer(values.dtype)(values, types.intp), emit
 
 
