@@ -6,14 +6,15 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastlogreg_kernels.threads import thread_count
 
 from .data import Array, Dataset, Features
 from .data.encoding import encode, schema_of
-from .data.inputs import as_dataset, as_features, as_offsets, as_table, as_weights
-from .data.schema import Schema, is_plain, learn, number_column, settle, term_names
+from .data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
+from .data.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
 from .data.table import Name, Table, is_table
 from .parameters import Rule
 from .prediction import Output, labels, log_probabilities, predict, probabilities, scores
@@ -58,6 +59,19 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         """The logarithm of `predict_proba`. It stays finite where the probabilities underflow."""
         return self._predict(X, offset, log_probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The accuracy of `predict`."""
+        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
+
+    def to_sklearn(self) -> Any:
+        """A fitted scikit-learn model with the same predictions: a Pipeline if the columns need encoding."""
+        from .export import to_sklearn  # here, since few need scikit-learn's encoders loaded
+
+        check_is_fitted(self, "coef_")
+        if self._has_offset:
+            raise ValueError("This model was fitted with an offset, which scikit-learn's models cannot take.")
+        return to_sklearn(self, self._schema)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -125,10 +139,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             name = type(self).__name__
             warnings.warn(f"X {has} feature names, but {name} was fitted {fitted} feature names", stacklevel=5)
         if table is None:
-            if sp.issparse(X) and is_plain(schema):
+            categorical = categorical_terms(schema)
+            if is_plain(schema) or (sp.issparse(X) and self.coef_.shape[1] == len(schema) and not categorical):
                 return self._of_known_width(as_features(X))
-            numeric = all(column["kind"] == "number" for column in schema.values())
-            table = Table(check_array(X, dtype="numeric" if numeric else object, ensure_all_finite=False))
+            table = Table(check_array(X, dtype=object, ensure_all_finite=False) if categorical else as_array(X))
             self._of_known_width(table, len(schema))
         return encode(table, schema, thread_count(self.n_threads))
 

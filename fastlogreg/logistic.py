@@ -93,7 +93,7 @@ class LogisticRegression(ExactClassifier):
         Start from the last fit, if that had the same classes and columns.
     n_threads : int or None
         None uses the cores that the process may use, capped by OMP_NUM_THREADS.
-    random_state : ignored
+    random_state, dual, intercept_scaling : ignored
         Accepted as in scikit-learn. The same input and thread count always give the same result.
 
     Attributes
@@ -114,6 +114,8 @@ class LogisticRegression(ExactClassifier):
         "C": rules.INVERSE_STRENGTH,
         "l1_ratio": rules.FRACTION,
         "warm_start": rules.FLAG,
+        "dual": rules.FLAG,
+        "intercept_scaling": rules.POSITIVE,
     }
 
     def __init__(
@@ -133,6 +135,8 @@ class LogisticRegression(ExactClassifier):
         warm_start: bool = False,
         n_threads: int | None = None,
         random_state: Any = None,
+        dual: bool = False,
+        intercept_scaling: float = 1,
     ) -> None:
         self.C = C
         self.l1_ratio = l1_ratio
@@ -148,13 +152,16 @@ class LogisticRegression(ExactClassifier):
         self.warm_start = warm_start
         self.n_threads = n_threads
         self.random_state = random_state
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to an array, sparse matrix or table. `offset` is added to the scores, and has their shape."""
         data, classes = self._dataset(X, y, sample_weight, offset)
         fit = solvers.fit(data, self._settings(data, self.C, self.l1_ratio), self._start(data, classes))
         self._keep(X, data, classes, fit, self.C)
-        warn_about(fit, self.term_names_ if self._schema and (len(fit.culprits) or len(fit.collinear)) else None)
+        named = self._schema and (len(fit.culprits) or len(fit.collinear))
+        warn_about(fit, self.term_names_ if named else None, data.features.shape[0])
         return self
 
     def _is_unpenalised(self, column: Name) -> bool:

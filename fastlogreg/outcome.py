@@ -16,12 +16,13 @@ def history_of(fit: Fit, C: float) -> dict[str, Array]:
     return {"objective": values * (C if np.inf > C else 1), "gap": gaps / (values + 1e-300)}
 
 
-def warn_about(fit: Fit, names: Sequence[str] | Array | None) -> None:
+def warn_about(fit: Fit, names: Sequence[str] | Array | None, n_rows: int | None = None) -> None:
     """`names` are the terms', if they have any."""
+    wide = " There are more terms than rows." * (n_rows is not None and fit.params.shape[1] - 1 > n_rows)
     if fit.status is Status.SEPARATED:
         message = (
             f"The classes are perfectly separated, in some rows or all, by {_listed(fit.culprits, names)}, so no finite"
-            " optimum exists. Use a penalty (a finite C), or drop or merge those columns."
+            f" optimum exists. Use a penalty (a finite C), or drop or merge those columns.{wide}"
         )
     elif fit.status is Status.OUT_OF_ITERATIONS:
         message = f"The fit reached max_iter with an estimated relative gap of {_last_gap(fit)}. Raise max_iter."
@@ -34,7 +35,7 @@ def warn_about(fit: Fit, names: Sequence[str] | Array | None) -> None:
         if len(fit.collinear):
             message = (
                 f"Without a penalty the optimum is not unique, because {_listed(fit.collinear, names)} can be made from"
-                " the other columns and the intercept. Drop them, or use a finite C."
+                f" the other columns and the intercept. Drop them, or use a finite C.{wide}"
             )
             warnings.warn(message, UserWarning, stacklevel=3)
         return

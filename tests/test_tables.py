@@ -18,6 +18,7 @@ from fastlogreg.data.encoding import encode
 from fastlogreg.data.inputs import as_features
 from fastlogreg.data.table import Table
 from reference import gap
+from sample_tables import SIZES, make_table
 
 LIBRARIES = {
     "pandas": lambda df: df,
@@ -27,7 +28,6 @@ LIBRARIES = {
     "polars": lambda df: pl.from_pandas(df, schema_overrides={"size": pl.Enum(SIZES)}),
     "arrow": lambda df: pa.concat_tables(pa.Table.from_pandas(part) for part in (df[:7], df[7:])),
 }
-SIZES = ["small", "unused", "medium", "large"]
 TERMS = ["income", "size[small]", "size[medium]", "size[large]", "member"]
 TERMS += ["city[Bern]", "city[Oslo]", "city[Rome]", "city[missing]", "visits"]
 
@@ -35,20 +35,6 @@ TERMS += ["city[Bern]", "city[Oslo]", "city[Rome]", "city[missing]", "visits"]
 @pytest.fixture(params=LIBRARIES)
 def convert(request):
     return LIBRARIES[request.param]
-
-
-def make_table(n=600, classes=2):
-    rng = np.random.default_rng(0)
-    columns = {
-        "income": rng.normal(5000, 900, n),
-        "size": pd.Categorical(rng.choice(["small", "medium", "large"], n), SIZES),
-        "member": rng.random(n) < 0.4,
-        "city": rng.choice(np.array(["Rome", "Bern", "Oslo", None]), n),
-        "visits": rng.poisson(2, n),
-    }
-    df = pd.DataFrame(columns)
-    score = (df.income - 5000) / 900 + (df["size"] == "large") - (df.city == "Oslo") + rng.logistic(size=n)
-    return df, np.digitize(score, [0, 1][: classes - 1])
 
 
 def one_hot(df, terms):

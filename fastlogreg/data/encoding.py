@@ -44,7 +44,7 @@ def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True) 
     """Columns and levels are matched by name. A NaN that has no term stays, for the first pass to find."""
     positions = _positions(table, schema)
     features: DenseTable | SparseTable
-    if is_plain(schema) and all(column["mean"] is None for column in schema.values()):
+    if is_plain(schema):
         features = DenseTable(table.matrix(positions))
     else:
         ranges, entries = term_ranges(schema), []

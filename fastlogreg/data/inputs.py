@@ -6,10 +6,10 @@ A table is encoded under a schema. Everything else goes to scikit-learn's valida
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, column_or_1d
+from sklearn.utils.validation import assert_all_finite, check_array, column_or_1d
 
 from fastlogreg_kernels import checks
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
@@ -19,9 +19,10 @@ from .dataset import Dataset
 from .dense import Dense
 from .encoding import encode, schema_of
 from .features import Array, Features
+from .limits import check_size
 from .schema import learn, settle, term_names
 from .sparse import Sparse
-from .table import Table, is_table
+from .table import Table, factorise, is_numeric, is_table
 
 SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted instead of sorted
 
@@ -34,17 +35,17 @@ def as_features(X: Any) -> Features:
     if is_table(X):
         table = Table(X)
         return encode(table, settle(learn(table)), thread_count(None))
-    return Dense(_as_array(X))
+    return Dense(as_array(X))
 
 
 def as_table(X: Any, missing: str = "error") -> Table | None:
     """`X` as a table, if it needs a schema: a dense array does only to have its missing values marked."""
     if type(X) is not np.ndarray and is_table(X):
         return Table(X)
-    return Table(_as_array(X)) if missing == "indicator" and not sp.issparse(X) else None
+    return Table(as_array(X)) if missing == "indicator" and not sp.issparse(X) else None
 
 
-def _as_array(X: Any) -> Array:
+def as_array(X: Any) -> Array:
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError("X has masked values. Fill them in, or drop their rows.")
     X = check_array(X, ensure_all_finite=False, input_name="X")
@@ -58,6 +59,8 @@ def _as_sparse(X: Any) -> Sparse:
         checks.check_indices(*checks.csr_parts(X.T)[1:], X.shape[0])
     elif X.format == "bsr":
         type(X)((X.data, X.indices, X.indptr), X.shape, copy=True).check_format()
+    elif X.format == "lil" and list(map(len, X.rows)) != list(map(len, X.data)):
+        raise ValueError("X is corrupt: its rows and data differ in length.")
     elif X.format == "coo":
         X = sp.coo_array((X.data, X.coords), X.shape)
     data, indices, indptr = checks.csr_parts(X.tocsr())
@@ -82,6 +85,11 @@ def encode_labels(y: Any, n: int) -> tuple[Array, Array, Array]:
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     if type(y) is not np.ndarray or y.ndim != 1:
+        series = nw.from_native(y, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series) and len(series) == n and not is_numeric(series.dtype):
+            return _rank_labels(*factorise(series)[:2])
+        if np.ma.is_masked(y):
+            raise ValueError("y has masked labels. Drop their rows.")
         y = column_or_1d(y, warn=True)
     if len(y) != n:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {n}, y has {len(y)}.")
@@ -91,13 +99,37 @@ def encode_labels(y: Any, n: int) -> tuple[Array, Array, Array]:
             codes = y.astype(np.float64)
             if y.dtype.kind != "f" or np.array_equal(codes, np.rint(codes)):
                 return _count_labels(codes, int(low), int(high), y.dtype)
-    try:
-        classes = np.array(sorted(set(y.tolist())), y.dtype) if y.dtype.kind in "OUS" else np.unique(y)
-    except TypeError:
-        raise ValueError("y mixes labels of different types, or has missing labels.") from None
-    check_classification_targets(check_array(classes, ensure_2d=False, dtype=None, input_name="y"))
+    if y.dtype.kind in "OT":
+        return _rank_labels(*factorise(y)[:2])
+    classes = np.array(sorted(set(y.tolist())), y.dtype) if y.dtype.kind == "U" else np.unique(y)
+    _check_classes(classes)
     numbers = class_numbers(y, classes)
     return classes, numbers.astype(np.float64), np.bincount(numbers).astype(np.float64)
+
+
+def _rank_labels(codes: Array, values: list[Any]) -> tuple[Array, Array, Array]:
+    """As `encode_labels`, of the labels `values[codes]`."""
+    if codes.min() < 0:
+        raise ValueError(f"Input y contains NaN or a missing label, first at row {codes.argmin()}. Drop such rows.")
+    counts = np.bincount(codes)
+    try:
+        order = sorted(np.flatnonzero(counts).tolist(), key=values.__getitem__)
+    except TypeError:
+        raise ValueError("y mixes labels of different types, or has missing labels.") from None
+    classes = np.array([values[k] for k in order], object if isinstance(values[order[0]], str) else None)
+    _check_classes(classes)
+    rank = np.zeros(len(counts))
+    rank[order] = np.arange(len(order))
+    return classes, rank[codes], counts[order].astype(np.float64)
+
+
+def _check_classes(classes: Array) -> None:
+    if classes.dtype.kind == "f":
+        assert_all_finite(classes, input_name="y")
+        for value in classes[classes != np.rint(classes)][:1]:
+            raise ValueError(f"Unknown label type: continuous. y must hold classes, not values such as {value}.")
+    elif classes.ndim != 1 or classes.dtype.kind == "c":
+        raise ValueError(f"Unknown label type: y must hold numbers or text, not values such as {classes[0]}.")
 
 
 def class_numbers(y: Array, classes: Array) -> Array:
@@ -165,6 +197,7 @@ def as_dataset(
     """The checked data, and its classes. A class whose rows all have zero weight is left out, as they are."""
     n = features.shape[0]
     classes, codes, totals = encode_labels(y, n)
+    check_size(features, len(classes))
     weight = as_weights(sample_weight, n)
     if len(weight) or class_weight is not None:
         numbers = codes.astype(np.intp)
@@ -172,6 +205,8 @@ def as_dataset(
         if class_weight is not None and totals.any():
             factors = class_factors(class_weight, classes, totals)
             weight, totals = factors[numbers] * weight if len(weight) else factors[numbers], factors * totals
+        if not np.isfinite(totals).all():
+            raise ValueError("The weights are too large: their sum overflows float64.")
         if not totals.any():
             raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
     present = totals > 0

@@ -22,6 +22,7 @@ class Column(TypedDict):
     count: int  # the rows seen
     levels: list[Level]  # those seen, in order and with None last; a number has [None] if it has an indicator
     order: list[Level]  # the order that the column's type declares, if any
+    as_text: bool  # whether levels that are not text, such as intervals, are known by their text
     reference: bool  # whether the first level has no term
     mean: float | None  # of a number, under missing="indicator"
 
@@ -30,7 +31,7 @@ Schema = dict[Name, Column]
 
 
 def number_column(count: int = 0) -> Column:
-    return Column(kind="number", count=count, levels=[], order=[], reference=False, mean=None)
+    return Column(kind="number", count=count, levels=[], order=[], as_text=False, reference=False, mean=None)
 
 
 def learn(table: Table, missing: str = "error", counted: Array | slice = slice(None)) -> Schema:
@@ -41,7 +42,9 @@ def learn(table: Table, missing: str = "error", counted: Array | slice = slice(N
         column["kind"] = table.kind(j)
         if column["kind"] != "number":
             codes, values, declared = table.codes(j)
-            values, seen = list(map(_built_in, values)), np.zeros(len(values), bool)
+            types = set(map(type, values[:-1]))
+            column["as_text"] = not (types <= {str} or types <= {int, float, bool})
+            values, seen = list(map(level_name, values)) if column["as_text"] else values, np.zeros(len(values), bool)
             seen[codes[counted]] = True
             column["order"] = [value for value in values if value is not None] if declared else []
             column["levels"] = _in_order((values[k] for k in np.flatnonzero(seen).tolist()), column["order"])
@@ -69,6 +72,7 @@ def _merge_column(name: Name, a: Column, b: Column) -> Column:
     if all(part["order"] == _in_order(part["order"], []) for part in (a, b)):  # each chunk sorted what it saw
         order = _in_order(order, [])
     merged["count"], merged["order"], merged["levels"] = count, order, _in_order(a["levels"] + b["levels"], order)
+    merged["as_text"] |= b["as_text"]
     if a["mean"] is not None and b["mean"] is not None:
         merged["mean"] = a["mean"] + (b["mean"] - a["mean"]) * b["count"] / count
     return merged
@@ -104,11 +108,6 @@ def _check_text(name: Name, column: Column) -> None:
         )
 
 
-def _built_in(value: Any) -> Level:
-    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
-    return value if value is None or type(value) in (str, int, float, bool) else str(value)
-
-
 def level_name(value: Any) -> str | None:
     """Levels match by this, so that 3, 3.0 and "3" are one level."""
     if value is None or type(value) is str:
@@ -125,7 +124,7 @@ def _in_order(levels: Iterable[Level], order: list[Level]) -> list[Level]:
 
 def is_plain(schema: Schema) -> bool:
     """Whether each column is one term, as it stands."""
-    return all(column["kind"] == "number" and not column["levels"] for column in schema.values())
+    return all(column["kind"] == "number" and column["mean"] is None for column in schema.values())
 
 
 def term_ranges(schema: Schema) -> dict[Name, range]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ NUMBER = Real | Decimal | np.bool_
 
 
 class Codes(NamedTuple):
-    """Row i holds `values[codes[i]]`. The last value is None, and its code is -1."""
+    """Row i holds `values[codes[i]]`, or is missing if its code is -1."""
 
     codes: Array
     values: list[Any]
@@ -53,7 +54,7 @@ class Table:
     def kind(self, j: int) -> str:
         """What column j holds: "number", "category" or "text"."""
         dtype, name = self.dtypes[j], self.names[j]
-        if _is_numeric(dtype):
+        if is_numeric(dtype):
             return "number"
         if isinstance(dtype, nw.Categorical | nw.Enum):
             return "category"
@@ -83,7 +84,7 @@ class Table:
 
     def matrix(self, columns: list[int]) -> Array:
         """These columns as numbers. It is a view if the library can give one."""
-        alike = len({self.dtypes[j] for j in columns}) == 1 and _is_numeric(self.dtypes[columns[0]])
+        alike = len({self.dtypes[j] for j in columns}) == 1 and is_numeric(self.dtypes[columns[0]])
         if alike and not isinstance(self.dtypes[columns[0]], nw.Boolean | nw.Decimal):
             part = self.source if columns == list(range(self.shape[1])) else self.source[:, columns]
             if (matrix := part if isinstance(part, np.ndarray) else part.to_numpy()).dtype.kind in "fiub":
@@ -91,9 +92,10 @@ class Table:
         return np.stack([self.numbers(j) for j in columns]).T
 
     def codes(self, j: int) -> Codes:
+        """Column j, with None as its last value so that code -1 finds it."""
         if j not in self._codes:
             try:
-                codes, values, declared = _factorise(self._column(j))
+                codes, values, declared = factorise(self._column(j))
             except TypeError as error:
                 raise TypeError(f"Column {self.names[j]!r} holds neither numbers nor categories: {error}.") from None
             self._codes[j] = Codes(codes, [*values, None], declared)
@@ -107,11 +109,11 @@ class Table:
         return column if isinstance(column, np.ndarray) else column.to_numpy()
 
 
-def _is_numeric(dtype: Any) -> bool:
+def is_numeric(dtype: Any) -> bool:
     return dtype.is_numeric() or isinstance(dtype, nw.Boolean)
 
 
-def _factorise(column: Any) -> Codes:
+def factorise(column: Any) -> Codes:
     """narwhals does not give out codes, so ask each library in its own words."""
     if isinstance(column, np.ndarray):
         return _factorise_list(column.tolist())
@@ -140,5 +142,11 @@ def _factorise_arrow(chunks: Any, declared: bool) -> Codes:
 
 def _factorise_list(items: list[Any]) -> Codes:
     code: dict[Any, int] = {}
-    codes = [-1 if item is None or item != item else code.setdefault(item, len(code)) for item in items]
-    return Codes(np.array(codes), list(code))
+    codes = np.array([code.setdefault(item, len(code)) for item in items])
+    present = np.array([not _is_missing(value) for value in code])
+    return Codes(np.where(present, present.cumsum() - 1, -1)[codes], list(compress(code, present)))
+
+
+def _is_missing(value: Any) -> bool:
+    equal = value == value
+    return value is None or not (isinstance(equal, bool | np.bool_) and equal)  # pd.NA == pd.NA is pd.NA

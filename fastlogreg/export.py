@@ -1,0 +1,79 @@
+"""A fitted model as scikit-learn's own objects, for tools that know only those."""
+
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+
+from .data import Array
+from .data.schema import Column, Schema, is_plain, level_name, term_ranges
+
+MISSING = "<missing>"
+SHARED_PARAMETERS = ("C", "l1_ratio", "fit_intercept", "class_weight")
+
+
+def to_sklearn(model: Any, schema: Schema | None) -> LogisticRegression | Pipeline:
+    parameters = {name: value for name, value in model.get_params().items() if name in SHARED_PARAMETERS}
+    linear = LogisticRegression(**parameters, solver="saga" if parameters.get("l1_ratio") else "lbfgs")
+    linear.classes_, linear.intercept_ = model.classes_.copy(), model.intercept_.copy()
+    linear.n_iter_ = np.array([np.max(model.n_iter_)], np.int32)
+    if schema is None or is_plain(schema):
+        linear.coef_, linear.n_features_in_ = model.coef_.copy(), model.n_features_in_
+        if hasattr(model, "feature_names_in_"):
+            linear.feature_names_in_ = model.feature_names_in_.copy()
+        return linear
+    encoder, terms = _encoder(schema)
+    linear.coef_, linear.n_features_in_ = np.where(terms >= 0, model.coef_[:, terms], 0.0), len(terms)
+    return Pipeline([("encoder", encoder), ("model", linear)])
+
+
+def _encoder(schema: Schema) -> tuple[ColumnTransformer, Array]:
+    """A fitted encoder, and the term of each of its outputs: -1 for a reference level."""
+    import pandas as pd  # optional, but only a table can teach an encoder its column names
+
+    steps: list[tuple[Any, list[Any]]] = []
+    terms, example, ranges = [], {}, term_ranges(schema)
+    for as_is, names in groupby(schema, lambda name: is_plain({name: schema[name]})):
+        for k, name in enumerate(names):
+            column, own = schema[name], [-1] * schema[name]["reference"] + list(ranges[name])
+            if as_is:
+                steps += [("passthrough", [])] * (k == 0)
+                steps[-1][1].append(name)
+                example[name] = [0.0, 0.0]
+            elif column["kind"] == "number":  # the imputer learns its fill, and whether to add an indicator
+                steps.append((SimpleImputer(add_indicator=True), [name]))
+                example[name] = [0.0, np.nan] if column["levels"] else [column["mean"] or 0.0] * 2
+            else:
+                step, levels, order = _one_hot(column)
+                steps.append((step, [name]))
+                example[name], own = [levels[0]] * 2, [own[k] for k in order]
+            terms += own
+    named = [(f"columns{k}", *step) for k, step in enumerate(steps)]
+    return ColumnTransformer(named, verbose_feature_names_out=False).fit(pd.DataFrame(example)), np.array(terms)
+
+
+def _one_hot(column: Column) -> tuple[Any, list[Any], Any]:
+    """The encoder, its levels, and where each of them stands among the column's."""
+    import pandas as pd
+
+    levels: list[Any] = column["levels"]
+    if not column["as_text"] and not any(isinstance(level, str) for level in levels) and levels != [None]:
+        numbers = np.array([np.nan if level is None else level for level in levels])
+        order = np.argsort(numbers)  # scikit-learn takes numbers only in order
+        return OneHotEncoder(categories=[numbers[order]], handle_unknown="ignore"), numbers[order].tolist(), order
+    steps = [_cast(pd.DataFrame, "string")] if column["as_text"] else []
+    if None in levels:  # or else None, NaN and pd.NA would be three levels
+        steps.append(_cast(np.asarray, object))
+        steps.append(SimpleImputer(missing_values=pd.NA, strategy="constant", fill_value=MISSING))
+    levels = [MISSING if level is None else level_name(level) for level in levels]
+    encoder = OneHotEncoder(categories=[levels], handle_unknown="ignore")
+    return make_pipeline(*steps, encoder) if steps else encoder, levels, range(len(levels))
+
+
+def _cast(container: Any, dtype: type | str) -> FunctionTransformer:
+    return FunctionTransformer(container, kw_args={"dtype": dtype}, feature_names_out="one-to-one")

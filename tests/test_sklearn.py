@@ -1,0 +1,162 @@
+"""The estimators inside scikit-learn's own checks and tools."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import SelectFromModel
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastlogreg import LogisticRegression
+from reference import gap, make_dense
+from sample_tables import make_table
+
+ESTIMATORS = [LogisticRegression()]
+
+
+@pytest.fixture(params=ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
+def estimator(request):
+    return clone(request.param)
+
+
+@parametrize_with_checks([*ESTIMATORS, LogisticRegression(missing="indicator", l1_ratio=0.5, standardize=True)])
+def test_conformance(estimator, check):
+    check(estimator)
+
+
+def test_parameters_follow_sklearn():
+    theirs = inspect.signature(linear_model.LogisticRegression).parameters.keys()
+    assert theirs - LogisticRegression().get_params().keys() <= {"penalty", "n_jobs", "verbose"}
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"])
+def test_solver_names_give_the_optimum(solver):
+    X, y = make_dense(300, 5, classes=3)
+    assert gap(LogisticRegression(solver=solver).fit(X, y), X, y) < 1e-6
+
+
+@pytest.mark.parametrize("options", [{}, {"C": 0.01, "class_weight": "balanced"}, {"fit_intercept": False}])
+@pytest.mark.parametrize("classes", [2, 4])
+def test_same_model_as_sklearn(options, classes):
+    X, y = make_dense(300, 5, classes)
+    theirs = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10, **options).fit(X, y)
+    ours = LogisticRegression(**options).fit(X, y)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-6)
+
+
+def test_grid_search_over_a_table():
+    df, y = make_table()
+    pipeline, grid = Pipeline([("model", LogisticRegression())]), {"model__C": [1e-4, 1, np.inf]}
+    serial, parallel = (GridSearchCV(pipeline, grid, scoring="neg_log_loss", n_jobs=k).fit(df, y) for k in (1, 2))
+    assert serial.best_params_["model__C"] > 1e-4
+    assert_allclose(parallel.cv_results_["mean_test_score"], serial.cv_results_["mean_test_score"])
+
+
+def test_calibration(estimator):
+    df, y = make_table()
+    calibrated = CalibratedClassifierCV(estimator, cv=3).fit(df, y).predict_proba(df)
+    assert np.abs(calibrated - estimator.fit(df, y).predict_proba(df)).mean() < 0.05
+
+
+def test_selection(estimator):
+    X, y = make_dense(500, 2)
+    X = np.column_stack([X, np.random.default_rng(1).standard_normal((500, 4))])
+    assert_array_equal(SelectFromModel(estimator, max_features=2, threshold=0).fit(X, y).get_support(True), [0, 1])
+
+
+def test_one_against_the_rest(estimator):
+    df, y = make_table(classes=3)
+    scores = OneVsRestClassifier(estimator).fit(df, y).decision_function(df)
+    assert_allclose(scores[:, 2], estimator.fit(df, y == 2).decision_function(df), atol=1e-8)
+
+
+def test_routing_of_weights_and_offsets(estimator):
+    X, y = make_dense(300, 3)
+    rng = np.random.default_rng(0)
+    extras = {"sample_weight": rng.random(300), "offset": rng.standard_normal(300)}
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = (
+            clone(estimator).set_fit_request(sample_weight=True, offset=True).set_predict_proba_request(offset=True)
+        )
+        routed.set_score_request(sample_weight=True, offset=True)
+        result = cross_validate(routed, X, y, cv=KFold(2), params=extras, return_estimator=True)
+        scaler = StandardScaler(with_mean=False, with_std=False).set_fit_request(sample_weight=False)
+        piped = make_pipeline(scaler, routed).fit(X, y, **extras).predict_proba(X, offset=extras["offset"])
+    assert_allclose(piped, estimator.fit(X, y, **extras).predict_proba(X, extras["offset"]))
+    estimator.fit(X[150:], y[150:], **{name: values[150:] for name, values in extras.items()})
+    assert_allclose(result["estimator"][0].coef_, estimator.coef_)
+    right = estimator.predict(X[:150], extras["offset"][:150]) == y[:150]
+    assert result["test_score"][0] == pytest.approx(np.average(right, weights=extras["sample_weight"][:150]))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_export_of_numbers(estimator, classes):
+    X, y = make_dense(200, 3, classes)
+    for data in X, pd.DataFrame(X, columns=list("abc")):
+        exported = estimator.fit(data, np.array(list("uvw"))[y]).to_sklearn()
+        assert type(exported) is linear_model.LogisticRegression
+        assert_allclose(exported.predict_proba(data), estimator.predict_proba(data))
+        assert_array_equal(exported.predict(data), estimator.predict(data))
+
+
+@pytest.mark.parametrize("convert", [lambda df: df, pd.DataFrame.convert_dtypes, pl.from_pandas])
+@pytest.mark.parametrize(("C", "classes"), [(1, 2), (np.inf, 3)])
+@pytest.mark.parametrize("missing", ["error", "indicator"])
+def test_export_of_categories(convert, C, classes, missing):
+    df, y = make_table(classes=classes)
+    if missing == "indicator":
+        df = df.assign(income=df.income.mask(df.index % 7 == 0))
+    model = LogisticRegression(C=C, missing=missing).fit(convert(df), y)
+    exported = model.to_sklearn()
+    assert isinstance(exported, Pipeline)
+    assert b"fastlogreg" not in pickle.dumps(exported)
+    assert_allclose(exported.predict_proba(convert(df)), model.predict_proba(df))
+    assert "size_large" in exported[0].get_feature_names_out()
+    new = df.assign(city="Lima", visits=np.nan if missing == "indicator" else 1)
+    with pytest.warns(UserWarning, match="Column"):
+        assert_allclose(exported.predict_proba(convert(new)), model.predict_proba(new))
+
+
+@pytest.mark.parametrize("names", [list("abcde"), range(5)])
+def test_export_of_levels_that_are_not_text(names):
+    df, y = make_table()
+    columns = [
+        pd.Categorical(df.visits.clip(0, 2), [2, 0, 1]),
+        pd.Categorical(df.visits.mask(df.visits > 3)),
+        pd.cut(df.income, [0, 4000, 6000]),
+        df.member.astype("category"),
+        df.city.astype(object).replace("Rome", 7),
+    ]
+    df = pd.DataFrame(dict(zip(names, columns, strict=True)))
+    model = LogisticRegression().fit(df, y)
+    assert_allclose(model.to_sklearn().predict_proba(df), model.predict_proba(df))
+
+
+def test_export_of_an_array_with_gaps():
+    X, y = make_dense(200, 3)
+    X[::4, 1] = np.nan
+    model = LogisticRegression(missing="indicator").fit(X, y)
+    assert_allclose(model.to_sklearn().predict_proba(X), model.predict_proba(X))
+
+
+def test_export_refuses_an_offset(estimator):
+    X, y = make_dense(200, 3)
+    with pytest.raises(NotFittedError):
+        estimator.to_sklearn()
+    with pytest.raises(ValueError, match="offset"):
+        estimator.fit(X, y, offset=X[:, 0]).to_sklearn()
+    assert_allclose(estimator.fit(X, y).to_sklearn().coef_, estimator.coef_)
