@@ -1,6 +1,7 @@
 """A fitted model as scikit-learn's own objects, for tools that know only those."""
 
 from itertools import groupby
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -66,14 +67,17 @@ def _one_hot(column: Column) -> tuple[Any, list[Any], Any]:
         numbers = np.array([np.nan if level is None else level for level in levels])
         order = np.argsort(numbers)  # scikit-learn takes numbers only in order
         return OneHotEncoder(categories=[numbers[order]], handle_unknown="ignore"), numbers[order].tolist(), order
-    steps = [_cast(pd.DataFrame, "string")] if column["as_text"] else []
+    steps = []
+    if column["as_text"]:
+        as_text = methodcaller("apply", methodcaller("map", str, na_action="ignore"))
+        steps += [_step(pd.DataFrame), _step(as_text)]
     if None in levels:  # or else None, NaN and pd.NA would be three levels
-        steps.append(_cast(np.asarray, object))
+        steps.append(_step(np.asarray, dtype=object))
         steps.append(SimpleImputer(missing_values=pd.NA, strategy="constant", fill_value=MISSING))
     levels = [MISSING if level is None else level_name(level) for level in levels]
     encoder = OneHotEncoder(categories=[levels], handle_unknown="ignore")
     return make_pipeline(*steps, encoder) if steps else encoder, levels, range(len(levels))
 
 
-def _cast(container: Any, dtype: type | str) -> FunctionTransformer:
-    return FunctionTransformer(container, kw_args={"dtype": dtype}, feature_names_out="one-to-one")
+def _step(function: Any, **arguments: Any) -> FunctionTransformer:
+    return FunctionTransformer(function, kw_args=arguments, feature_names_out="one-to-one")

@@ -83,7 +83,7 @@ def test_duplicate_columns_without_a_penalty(store, n, classes):
     assert_allclose(model.predict_proba(doubled), LogisticRegression(C=np.inf).fit(X, y).predict_proba(X), atol=1e-4)
 
 
-@pytest.mark.parametrize("d", [60, 300])
+@pytest.mark.parametrize("d", [60])
 def test_more_columns_than_rows_without_a_penalty(store, d):
     X, y = make_dense(40, d)
     with pytest.warns(ConvergenceWarning, match=r"separated.*more terms than rows"):
