@@ -29,8 +29,7 @@ def load() -> tuple[pd.DataFrame, pd.Series]:
 
 
 def main() -> None:
-    features, late = load()
-    X = pd.get_dummies(features, dtype=float)
+    X, late = load()
     X_train, X_test, y_train, y_test = train_test_split(X, late, test_size=0.2, random_state=0)
     print(f"{len(X):,} flights, {late.mean():.1%} of them more than {LATE_MINUTES} minutes late")
 
@@ -46,8 +45,8 @@ def main() -> None:
     print(f"held-out AUC: {roc_auc_score(y_test, risk):.4f}")
 
     # A level's effect is that of having it; a number's, that of one standard deviation more.
-    effects = pd.Series(model.coef_[0], X.columns)
-    effects[NUMBERS] *= features[NUMBERS].std()
+    effects = pd.Series(model.coef_[0], model.term_names_)
+    effects[NUMBERS] *= X[NUMBERS].std()
     print("largest effects on the log odds (numbers: per standard deviation)")
     for term, effect in effects.sort_values(key=abs, ascending=False).head(10).items():
         print(f"  {term:<20}{effect:+.2f}")
