@@ -2,5 +2,6 @@
 
 from .logistic import LogisticRegression
 from .naive_bayes import naive_bayes_weights
+from .sgd import SGDLogisticRegression
 
-__all__ = ["LogisticRegression", "naive_bayes_weights"]
+__all__ = ["LogisticRegression", "SGDLogisticRegression", "naive_bayes_weights"]

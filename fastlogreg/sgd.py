@@ -1,0 +1,303 @@
+"""Logistic regression by stochastic gradient descent, for streams and for data that are best read only a few times."""
+
+import copy
+import itertools
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import check_random_state
+
+from fastlogreg_kernels.threads import thread_count
+
+from . import parameters as rules
+from .base import LinearClassifier
+from .data import Array, Dataset, Features
+from .data.batches import as_rows, census, with_declared_levels
+from .data.encoding import encode
+from .data.inputs import as_features, as_table, class_factors, encode_labels
+from .data.reading import Chunk, ChunkReader
+from .data.schema import Schema, learn
+from .data.stepping import PIECE_WORK, Rows
+from .data.table import Name
+from .progress import watcher
+from .solvers import sgd
+from .solvers.learner import Learner, Plan
+from .solvers.sgd import Outcome, Part, Parts, Stopping
+
+AUTO = rules.one_of(["auto"])
+DIVERGED = 'SGD did worse than a model that ignores X. Use eta0="auto" or a smaller eta0, and shuffle the rows.'
+SORTED = "The chunks seem to be sorted by label, which misleads SGD. Mix the rows, or use LogisticRegression."
+
+
+class SGDLogisticRegression(LinearClassifier):
+    """Logistic regression by SGD, for two classes or more, on raw columns.
+
+    Minimises `mean(weight * loss) + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2)`, approximately. The
+    intercept is not penalised.
+
+    Parameters
+    ----------
+    alpha : float or "auto"
+        The strength of the penalty. "auto" is one over the rows seen, which matches `C=1`.
+    l1_ratio, fit_intercept, class_weight, standardize, missing
+        As in `LogisticRegression`.
+    learning_rate : "auto", "invscaling" or "constant"
+        "invscaling" falls with the root of the rows stepped through. "auto" also falls when an epoch gains little.
+    eta0 : float or "auto"
+        The first step. "auto" gives each column its own, from the data. A number is shared by all, in raw units.
+    average : bool
+        Return an average of the iterates of the last epoch, or of a stream, in which late ones count most.
+    max_iter : int
+        The most epochs.
+    tol : float or None
+        An epoch gains if it beats the best score by this fraction. None runs all the epochs and scores none.
+    n_iter_no_change : int
+        Stop after this many epochs in a row without gain.
+    early_stopping : bool
+        Score epochs by the loss on held-out rows, instead of by the objective.
+    validation_fraction : float
+        The part of each class that `early_stopping` holds out.
+    shuffle : bool
+    random_state : int, RandomState or None
+    n_threads : int or None
+        For scoring and predicting. The steps run on one thread.
+    verbose : int
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coef_, intercept_, classes_, n_iter_, n_features_in_, feature_names_in_, term_names_, n_passes_
+        As in `LogisticRegression`.
+    converged_ : bool
+        Whether the score stopped improving. That is no proof of the optimum.
+    history_ : dict of arrays
+        For each epoch: the "objective", the score's relative change ("gap"), the mean "loss" of the rows as they were
+        met, and under `early_stopping` the "held_out_loss". `partial_fit` gives only its batch's "loss".
+    """
+
+    _rules: ClassVar = {
+        "alpha": AUTO | rules.number("a number from 0 to 1e50", lambda value: 0 <= value <= 1e50),
+        "l1_ratio": rules.FRACTION,
+        "fit_intercept": rules.FLAG,
+        "class_weight": rules.CLASS_WEIGHT,
+        "standardize": rules.FLAG,
+        "missing": rules.MISSING,
+        "learning_rate": rules.one_of(["auto", "invscaling", "constant"]),
+        "eta0": AUTO | rules.number("a positive number up to 1e6", lambda value: 0 < value <= 1e6),
+        "average": rules.FLAG,
+        "max_iter": rules.COUNT,
+        "tol": rules.NOT_NEGATIVE | rules.NONE,
+        "n_iter_no_change": rules.COUNT,
+        "early_stopping": rules.FLAG,
+        "validation_fraction": rules.number("a number between 0 and 1", lambda value: 0 < value < 1),
+        "shuffle": rules.FLAG,
+    }
+    _learner: dict[str, Any]
+    _started_with: tuple[bool, bool, bool]
+
+    def __init__(
+        self,
+        *,
+        alpha: float | str = "auto",
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        standardize: bool = False,
+        missing: str = "error",
+        learning_rate: str = "auto",
+        eta0: float | str = "auto",
+        average: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-4,
+        n_iter_no_change: int = 3,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        shuffle: bool = True,
+        random_state: Any = None,
+        n_threads: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.standardize = standardize
+        self.missing = missing
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.average = average
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter_no_change = n_iter_no_change
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit from the start. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial."""
+        data, classes = self._dataset(X, y, sample_weight, offset)
+        seed = self._seed()
+        part = Part(data, self._held_out(), seed)
+        self._keep(data, classes, self._run(lambda: [part], seed))
+        return self
+
+    def fit_chunks(self, chunks: Any) -> Self:
+        """Fit from the start, holding only a few chunks. They keep their order, and each is shuffled within itself.
+
+        `chunks` is a list, or a function that returns a fresh iterator, of (X, y) or of dicts with `fit`'s names.
+        """
+        self._check_parameters()
+        reader, seed = ChunkReader(chunks), self._seed()
+        classes, totals, schema, is_sorted = census(reader, self.missing)
+        schema, factors = schema and self._settled(schema), self._factors(classes, totals)
+        if len(classes) < 2 or not (totals if factors is None else totals * factors).all():
+            raise ValueError(f"A fit needs two classes or more, each with some weight, but y has {classes.tolist()}.")
+        latest: list[Dataset] = []
+
+        def parts() -> Iterator[Part]:
+            seeds = itertools.count(seed)
+
+            def prepare(chunk: Chunk) -> Part:
+                data = self._as_dataset(as_rows(self._encoded(chunk.X, schema), *chunk[1:], classes, factors), classes)
+                if latest and (found := data.features.shape[1]) != (first := latest[0].features.shape[1]):
+                    raise ValueError(f"Every chunk must have the same columns, but one has {first} and one {found}.")
+                latest[:] = [data]
+                return Part(data, self._held_out(), next(seeds))
+
+            return reader.read(prepare)
+
+        run = self._run(parts, seed)
+        if is_sorted:
+            warnings.warn(SORTED, ConvergenceWarning, stacklevel=2)
+        self._keep(latest[0], classes, run._replace(n_passes=run.n_passes + 1))
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
+        """One pass over new rows. The first call needs `classes`. A batch that is refused changes nothing."""
+        plan, first = self._stream_plan(), "_learner" not in self.__dict__
+        if first:
+            known, features = self._first_classes(classes), self._first_features(X)
+            learner = Learner.new(features.shape[1], 1 if len(known) == 2 else len(known), self._seed())
+        else:
+            known, features, learner = self.classes_, self._next_features(X), Learner(**self._learner)
+            if (
+                classes is not None
+                and classes is not known
+                and set(np.asarray(classes).tolist()) != set(known.tolist())
+            ):
+                raise ValueError(f"classes must stay {known.tolist()}, as in the first call, not {classes!r}.")
+            if features.work > PIECE_WORK or not learner.state.flags.writeable:
+                learner = copy.deepcopy(learner)  # a long batch can be refused or interrupted half way
+        tidy = features if getattr(X, "has_canonical_format", False) else features.canonical()
+        rows = as_rows(tidy, y, sample_weight, offset, known, self._factors(known))
+        loss, diverged = sgd.learn_batch(learner, rows, plan, self.shuffle)
+        if first:
+            self._store(self._as_dataset(rows._replace(features=features), known), known, learner.params())
+            self._started_with = self._kind()
+        self.__dict__.pop("coef_", None)
+        self.__dict__.pop("intercept_", None)
+        self._learner, self.converged_, self.n_passes_ = vars(learner), False, 1.0
+        self.n_iter_, self.history_ = np.array([1], np.int32), {"loss": np.array([loss])}
+        if diverged:
+            warnings.warn(DIVERGED, ConvergenceWarning, stacklevel=2)
+        return self
+
+    # A stream's coefficients are worked out when they are read, so that a sparse batch costs only its non-zeros.
+    @cached_property
+    def coef_(self) -> Array:  # type: ignore[override]
+        return self._stream_params()[:, :-1].copy()
+
+    @cached_property
+    def intercept_(self) -> Array:  # type: ignore[override]
+        return self._stream_params()[:, -1].copy()
+
+    def _stream_params(self) -> Array:
+        if "_learner" not in self.__dict__:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first.")
+        return Learner(**self._learner).params()
+
+    def _is_unpenalised(self, column: Name) -> bool:
+        return self.alpha == 0
+
+    def _plan(self) -> Plan:
+        alpha, eta0 = (None if value == "auto" else float(value) for value in (self.alpha, self.eta0))
+        model = float(self.l1_ratio), bool(self.fit_intercept), bool(self.standardize)
+        return Plan(alpha, *model, self.learning_rate, eta0, bool(self.average))
+
+    def _kind(self) -> tuple[bool, bool, bool]:
+        """The settings that a learner's state depends on."""
+        return bool(self.fit_intercept), bool(self.standardize), self.eta0 == "auto"
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _held_out(self) -> float:
+        if self.early_stopping and self.tol is None:
+            raise ValueError("early_stopping needs a number as tol, not None.")
+        return self.validation_fraction if self.early_stopping else 0.0
+
+    def _factors(self, classes: Array, totals: Array | None = None) -> Array | None:
+        if self.class_weight is None:
+            return None
+        return class_factors(self.class_weight, classes, np.ones(len(classes)) if totals is None else totals)
+
+    def _encoded(self, X: Any, schema: Schema | None) -> Features:
+        table = as_table(X, self.missing)
+        if (table is None) != (schema is None):
+            raise ValueError("The chunks must be all tables or all arrays.")
+        return encode(table, schema, warn=False) if table and schema else as_features(X)
+
+    def _as_dataset(self, rows: Rows, classes: Array) -> Dataset:
+        totals = np.bincount(rows.y.astype(np.intp), rows.weight if len(rows.weight) else None, len(classes))
+        offset = rows.offset if len(classes) == 2 else rows.offset.reshape(-1, len(classes) if len(rows.offset) else 1)
+        return Dataset(*rows[:3], offset, totals.astype(np.float64), thread_count(self.n_threads))
+
+    def _run(self, parts: Parts, seed: int) -> sgd.Run:
+        stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self._held_out())
+        with watcher(self.verbose, "epochs") as watch:
+            return sgd.fit(parts, self._plan(), stopping, self.shuffle, seed, watch)
+
+    def _keep(self, data: Dataset, classes: Array, run: sgd.Run) -> None:
+        self._store(data, classes, run.params)
+        self._learner, self._started_with = vars(run.learner), self._kind()
+        self.converged_, self.n_passes_ = run.outcome is Outcome.SETTLED, float(run.n_passes)
+        self.n_iter_, self.history_ = np.array([len(run.history["loss"])], np.int32), run.history
+        if run.outcome is Outcome.DIVERGED:
+            warnings.warn(DIVERGED, ConvergenceWarning, stacklevel=3)
+        elif not self.converged_ and self.tol is not None:
+            message = "SGD reached max_iter before it settled. Raise max_iter, or use LogisticRegression."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _stream_plan(self) -> Plan:
+        self._check_parameters()
+        if self.early_stopping or self.class_weight == "balanced":
+            raise ValueError('partial_fit sees one batch, so cannot use early_stopping or class_weight="balanced".')
+        if "_learner" in self.__dict__ and self._started_with != self._kind():
+            raise ValueError('fit_intercept, standardize and whether eta0 is "auto" cannot change during a stream.')
+        return self._plan()
+
+    @staticmethod
+    def _first_classes(classes: Any) -> Array:
+        if classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if len(classes) < 2 or len(known := encode_labels(classes, len(classes))[0]) < 2:
+            raise ValueError(f"A fit needs two classes or more, but classes is {classes!r}.")
+        return known
+
+    def _first_features(self, X: Any) -> Features:
+        table = as_table(X, self.missing)
+        return self._encoded(X, self._settled(with_declared_levels(learn(table, self.missing))) if table else None)
+
+    def _next_features(self, X: Any) -> Features:
+        """`_known_features` reads `coef_`, which plain batches can do without."""
+        if self._schema is None and (type(X) is np.ndarray or sp.issparse(X)):
+            return self._of_known_width(as_features(X), self.n_features_in_)
+        return self._known_features(X)
