@@ -26,6 +26,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     """A fitted model holds only arrays and built-in values, so that its pickle outlives this code."""
 
     _rules: ClassVar[dict[str, Rule]]
+    _reads_blocks: ClassVar = False  # rather than single rows, so that a table may be stored as a `Split`
     coef_: Array
     intercept_: Array
     classes_: Array
@@ -96,7 +97,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return as_features(X)
         counted = as_weights(sample_weight, table.shape[0]) > 0
         schema = self._settled(learn(table, self.missing, counted if counted.any() else slice(None)))
-        return encode(table, schema, thread_count(self.n_threads), warn=False)
+        return encode(table, schema, thread_count(self.n_threads), warn=False, split=self._reads_blocks)
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
         """Check the parameters and the input. Returns the data and its classes."""
@@ -144,7 +145,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 return self._of_known_width(as_features(X))
             table = Table(check_array(X, dtype=object, ensure_all_finite=False) if categorical else as_array(X))
             self._of_known_width(table, len(schema))
-        return encode(table, schema, thread_count(self.n_threads))
+        return encode(table, schema, thread_count(self.n_threads), split=self._reads_blocks)
 
     def _of_known_width(self, X: Columns, expected: int = 0) -> Columns:
         if X.shape[1] != (expected := expected or self.coef_.shape[1]):

@@ -31,6 +31,7 @@ class ExactClassifier(LinearClassifier):
         "tol": rules.NOT_NEGATIVE,
         "max_iter": rules.COUNT,
     }
+    _reads_blocks: ClassVar = True
     penalty_factor: Any
     bounds: Any
     standardize: bool

@@ -1,8 +1,8 @@
-"""From a table and a schema to storage: a dense matrix if all is numbers, or else CSR, straight from the codes."""
+"""From a table and a schema to storage: dense if all is numbers, and with the categories as CSR, from their codes."""
 
 import warnings
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,11 +12,13 @@ from fastlogreg_kernels.threads import map_shares
 
 from .dense import Dense
 from .features import Array, Features
-from .schema import Column, Schema, is_plain, level_name, term_ranges
+from .schema import Column, Schema, level_name, term_ranges
 from .sparse import Sparse
+from .split import Split
 from .table import Name, Table
 
 BLOCK_VALUES = 200_000  # a block of rows is written a column at a time, so it should stay in cache
+MANY_NUMBERS = 10  # from here on, a dense block repays the second set of kernel calls
 
 
 class DenseTable(Dense):
@@ -27,40 +29,62 @@ class SparseTable(Sparse):
     schema: Schema
 
 
+class SplitTable(Split):
+    schema: Schema
+
+
 def schema_of(features: Features) -> Schema | None:
     """The schema that these features were encoded under. An array has none."""
     return getattr(features, "schema", None)
 
 
 class Entries(NamedTuple):
-    """One column's stored value and term in each row. With `codes`, both are looked up by them."""
+    """Each row's value in one term. With `codes`, the value and the term are both looked up by them."""
 
     values: Array
-    terms: Array | int
+    terms: Any
     codes: Array | None = None
 
 
-def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True) -> Features:
-    """Columns and levels are matched by name. A NaN that has no term stays, for the first pass to find."""
-    positions = _positions(table, schema)
-    features: DenseTable | SparseTable
-    if is_plain(schema):
-        features = DenseTable(table.matrix(positions))
-    else:
-        ranges, entries = term_ranges(schema), []
-        for j, (name, column) in zip(positions, schema.items(), strict=True):
-            read = _number_entries if column["kind"] == "number" else _level_entries
-            found, complaint = read(table, j, column, ranges[name].start)
+def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True, split: bool = False) -> Features:
+    """Columns and levels are matched by name. A NaN that has no term stays, for the first pass to find.
+
+    `split` suits a caller that reads blocks rather than single rows: many numbers then stay out of the CSR matrix.
+    """
+    positions, ranges, n = (
+        dict(zip(schema, _positions(table, schema), strict=True)),
+        term_ranges(schema),
+        table.shape[0],
+    )
+    if not (n_terms := sum(map(len, ranges.values()))):
+        raise ValueError("X gives no terms to fit, because each of its columns has only one level.")
+    numbers = [name for name, column in schema.items() if column["kind"] == "number"]
+    categories = [name for name, column in schema.items() if column["kind"] != "number"]
+
+    def entries(names: Iterable[Name]) -> list[Entries]:
+        found = []
+        for name in names:
+            read = _number_entries if schema[name]["kind"] == "number" else _level_entries
+            own, complaint = read(table, positions[name], schema[name], ranges[name].start)
             if complaint and warn:
                 warnings.warn(f"Column {name!r} has {complaint}.", UserWarning, stacklevel=2)
-            entries += [found] * bool(ranges[name])
-        if not entries:
-            raise ValueError("X gives no terms to fit, because each of its columns has only one level.")
-        if all(column["kind"] == "number" for column in schema.values()):
-            features = DenseTable(_dense(entries, table.shape[0], ranges[name].stop))
-        else:
-            X = _csr(entries, table.shape[0], ranges[name].stop, n_threads)
-            features = SparseTable(X.data, X.indices, X.indptr, X.shape[1])
+            found += own * bool(ranges[name])
+        return found
+
+    def matrix() -> Array:
+        if all(schema[name]["mean"] is None for name in numbers):
+            return table.matrix([positions[name] for name in numbers])
+        return np.stack([entry.values for entry in entries(numbers)]).T
+
+    features: DenseTable | SparseTable | SplitTable
+    if not categories:
+        features = DenseTable(matrix())
+    elif split and len(numbers) >= MANY_NUMBERS and (levels := entries(categories)):
+        columns = np.concatenate([ranges[name] for name in numbers])
+        features = SplitTable(Dense(matrix()), columns, Sparse.of(_csr(levels, n, n_terms, n_threads)))
+    else:
+        X = _csr(entries(schema), n, n_terms, n_threads)
+        features = SparseTable(X.data, X.indices, X.indptr, n_terms)
     features.schema = schema
     return features
 
@@ -76,17 +100,18 @@ def _positions(table: Table, schema: Schema) -> list[int]:
     return [position[name] for name in schema]
 
 
-def _number_entries(table: Table, j: int, column: Column, start: int) -> tuple[Entries, str]:
+def _number_entries(table: Table, j: int, column: Column, start: int) -> tuple[list[Entries], str]:
     values = table.numbers(j)
-    if column["mean"] is None or not (gaps := np.isnan(values)).any():
-        return Entries(values, start), ""
     if column["levels"]:
-        return Entries(np.where(gaps, 1, values), gaps + np.int32(start)), ""
+        gaps = np.isnan(values)
+        return [Entries(np.where(gaps, 0, values), start), Entries(gaps, start + 1)], ""
+    if column["mean"] is None or not (gaps := np.isnan(values)).any():
+        return [Entries(values, start)], ""
     complaint = "missing values, but had none in the fit. They are read as its mean in the fit"
-    return Entries(np.where(gaps, np.float64(column["mean"]), values), start), complaint
+    return [Entries(np.where(gaps, np.float64(column["mean"]), values), start)], complaint
 
 
-def _level_entries(table: Table, j: int, column: Column, start: int) -> tuple[Entries, str]:
+def _level_entries(table: Table, j: int, column: Column, start: int) -> tuple[list[Entries], str]:
     codes, values, _ = table.codes(j)
     number = {level_name(level): k for k, level in enumerate(column["levels"])}
     levels = np.array([number.get(level_name(value), -1) for value in values], np.int32)
@@ -97,30 +122,19 @@ def _level_entries(table: Table, j: int, column: Column, start: int) -> tuple[En
         if unseen := [values[k] for k in np.flatnonzero(occurs & (levels < 0))]:
             names = ["missing" if value is None else value for value in unseen]
             complaint = f"levels unseen in the fit, which contribute nothing: {_listed(names)}"
-    return Entries(terms >= 0, start + np.maximum(terms, 0), codes), complaint
+    return [Entries(terms >= 0, start + np.maximum(terms, 0), codes)], complaint
 
 
 def _listed(names: list[Name]) -> str:
     return ", ".join(map(repr, names[:10])) + f" and {len(names) - 10} more" * (len(names) > 10)
 
 
-def _value_type(entries: list[Entries]) -> type:
-    return float_type(np.result_type(*{entry.values.dtype for entry in entries}))
-
-
-def _dense(entries: list[Entries], n: int, n_terms: int) -> Array:
-    X: Array = np.zeros((n, n_terms), _value_type(entries), order="F")
-    for values, terms, _ in entries:
-        X[slice(None) if isinstance(terms, int) else np.arange(n), terms] = values
-    return X
-
-
 def _csr(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> sp.csr_array:
     width = len(entries)
     integer = np.int32 if n * width < 2**31 else np.int64
-    data: Array = np.empty((n, width), _value_type(entries))
+    data: Array = np.empty((n, width), float_type(np.result_type(*{entry.values.dtype for entry in entries})))
     indices = np.empty((n, width), integer)
-    fixed_terms = np.array([terms if isinstance(terms, int) else 0 for _, terms, _ in entries], integer)
+    fixed_terms = np.array([terms if codes is None else 0 for _, terms, codes in entries], integer)
 
     def fill(blocks: Iterator[slice]) -> bool:
         has_zeros = False
@@ -129,7 +143,7 @@ def _csr(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> sp.csr
             for k, (values, terms, codes) in enumerate(entries):
                 where = rows if codes is None else codes[rows].astype(np.intp)
                 data[rows, k] = values[where]
-                if not isinstance(terms, int):
+                if codes is not None:
                     indices[rows, k] = terms[where]
             has_zeros = has_zeros or not data[rows].all()
         return has_zeros

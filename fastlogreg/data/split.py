@@ -1,0 +1,129 @@
+"""A table of many numbers and some categories: a dense block beside a CSR block, read by their own kernels.
+
+It is a `Sparse` to whatever needs whole CSR rows, which are then built once.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlogreg_kernels.checks import NO_TABLE, csr_parts, row_major
+
+from .dataset import merge_moments
+from .dense import Dense
+from .features import Array, Frame, Moments, finish_grams, new_grams
+from .sparse import Sparse
+
+
+class Split(Sparse):
+    def __init__(self, dense: Dense, columns: Array, rest: Sparse) -> None:
+        """`dense` holds these `columns`. `rest` has the full width, and stores nothing in them."""
+        self.dense, self.columns, self.rest = dense, columns, rest
+        self.shape = rest.shape
+        self.n_stored = rest.n_stored + dense.X.size
+        self.stored = slice(0, self.n_stored)
+        self.row_size = rest.row_size + dense.row_size
+        self.work = 2 * (rest.work + dense.work)
+        self.product_cost = dense.product_cost + (6 + 2 * rest.row_size) / self.row_size
+
+    @cached_property
+    def parts(self) -> tuple[Array, Array, Array]:  # type: ignore[override]
+        both = sp.hstack((self.rest.to_scipy(), _full_csr(self.dense.X)), "csr")
+        both.indices = np.append(np.arange(self.shape[1]), self.columns).astype(both.indices.dtype)[both.indices]
+        return csr_parts(both)
+
+    def block_rows(self, min_rows: int) -> int:
+        return self.dense.block_rows(min_rows)
+
+    def canonical(self) -> "Split":
+        return self
+
+    def block(self, rows: slice) -> "Split":
+        return Split(self.dense.block(rows), self.columns, self.rest.block(rows))
+
+    def take(self, rows: Array, n_threads: int = 1) -> "Split":
+        return Split(self.dense.take(rows, n_threads), self.columns, self.rest.take(rows, n_threads))
+
+    def take_columns(self, columns: Array, n_threads: int = 1) -> Sparse:  # type: ignore[override]
+        _, old, new = np.intersect1d(self.columns, columns, return_indices=True)
+        rest = self.rest.take_columns(columns, n_threads)
+        return Split(self.dense.take_columns(old, n_threads), new, rest) if len(new) else rest
+
+    def column_counts(self, n_threads: int = 1) -> Array:
+        return self._joined(self.rest.column_counts(n_threads), self.shape[0])
+
+    def landmarks(self, rows: Array) -> tuple[Array, Array]:
+        centre, spread = map(self._joined, self.rest.landmarks(rows), self.dense.landmarks(rows))
+        return centre, spread
+
+    def first_non_finite(self) -> tuple[int, int, float] | None:
+        found = self.dense.first_non_finite()
+        return (found[0], self.columns[found[1]], found[2]) if found else self.rest.first_non_finite()
+
+    def scores(self, params: Array, out: Array) -> float:
+        own, other = np.zeros((len(params), len(self.columns) + 1), order="F"), np.empty(out.shape)
+        own[:, :-1] = params[:, self.columns]
+        total = self.dense.scores(own, out) + self.rest.scores(params, other)
+        with np.errstate(all="ignore"):
+            out += other
+        return total
+
+    def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
+        # Both blocks get the finished scores as their offset, so that their residuals agree to the last bit.
+        z = np.empty((len(y), len(params)))
+        self.scores(params, z)
+        z = z[:, 0] if len(params) == 1 else z
+        if len(offset):
+            z += offset
+        self.rest.add_loss_grad(y, weight, z, np.zeros_like(params), grad, bends)
+        zeros, own = (np.zeros((len(params), len(self.columns) + 1), order="F") for _ in range(2))
+        loss = self.dense.add_loss_grad(y, weight, z, zeros, own, NO_TABLE)
+        grad[:, self.columns] += own[:, :-1]
+        return loss
+
+    def moments(self, weighted_blocks: Iterator[tuple["Split", Array]], frame: Frame) -> Moments:  # type: ignore[override]
+        own_frame, rest_frame = self._frames(frame)
+        total = Moments(0.0, *np.zeros((3, self.shape[1])))
+        for block, weight in weighted_blocks:
+            own = block.dense.moments(iter([(block.dense, weight)]), own_frame)
+            rest = block.rest.moments(iter([(block.rest, weight)]), rest_frame)
+            total = merge_moments([total, Moments(own.total, *map(self._joined, rest[1:], own[1:]))])
+        return total
+
+    def reach(self, frame: Frame) -> Array:
+        own_frame, rest_frame = self._frames(frame)
+        return self.dense.reach(own_frame) + self.rest.reach(rest_frame) - frame.unit[-1] ** 2
+
+    def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
+        (own_frame, rest_frame), d = self._frames(frame), self.shape[1]
+        self.rest.add_gram(rows, weight, rest_frame, gram, span)
+        kept = np.append(self.columns, d)
+        own, own_span = new_grams(1, own_frame), span[kept]
+        self.dense.add_gram(rows, weight, own_frame, own[0], own_span)
+        own = finish_grams(own, own_frame)[0]
+        own[-1, -1] = 0  # the rest has added the intercept's
+        gram[np.ix_(kept, kept)] += own
+        span[self.columns] = own_span[:-1]
+        levels = self.rest.take(rows)._centred(rest_frame).to_scipy()
+        levels.data = levels.data * weight.repeat(np.diff(levels.indptr))
+        cross = (levels.T @ self.dense.in_frame(rows, own_frame))[:, :-1] * frame.unit[:-1, None]
+        gram[:d, self.columns] += cross
+        gram[self.columns, :d] += cross.T
+
+    def _frames(self, frame: Frame) -> tuple[Frame, Frame]:
+        """The dense block's, and the rest's."""
+        return frame.take(self.columns), Frame(self._joined(frame.centre.copy(), 0), frame.unit)
+
+    def _joined(self, by_column: Array, own: Array | float) -> Array:
+        by_column[self.columns] = own
+        return by_column
+
+
+def _full_csr(X: Array) -> sp.csr_array:
+    """With its zeros stored too."""
+    n, width = X.shape
+    return sp.csr_array(
+        (row_major(X).ravel(), np.tile(np.arange(width, dtype=np.int32), n), np.arange(n + 1) * width), X.shape
+    )
