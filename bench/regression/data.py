@@ -26,6 +26,7 @@ DATA = {
     "classes": (partial(make_dense, 15_000, 20, 5), references.mixed),
     "many-classes": (partial(make_dense, 2000, 10, 40), references.mixed),
     "csr": (partial(make_sparse, 10_000, 10_000, 40), references.gather),
+    "csr-medium": (partial(make_sparse, 4000, 3000, 20), references.gather),
     "csr-narrow": (partial(make_sparse, 30_000, 60, 8), references.gather),
     "csr-hashed": (partial(make_sparse, 10_000, 250_000, 20), references.gather),
     "csr-classes": (partial(make_sparse, 3000, 3000, 30, 5), references.gather),

@@ -97,7 +97,7 @@ TABLE = {
     "fit-elastic-net": (partial(fit, l1_ratio=0.5), "csr"),
     "fit-lbfgs": (partial(fit, solver="lbfgs"), "medium csr-classes"),
     "fit-gd": (partial(fit, solver="gd"), "small"),
-    "predict_proba": (partial(predict, "predict_proba"), "row large classes csr csr-classes"),
+    "predict_proba": (partial(predict, "predict_proba"), "row large classes csr-medium csr-classes"),
     **{m: (partial(predict, m), "row large") for m in ("decision_function", "predict", "predict_log_proba", "score")},
     "fit-table": (fit_table, "small large"),
     "predict_proba-table": (predict_table, "small large"),

@@ -15,11 +15,11 @@ from . import references
 from .timing import Case
 
 LOOPS = sorted(name for name, loop in vars(compiled).items() if callable(loop) and not isinstance(loop, type))
-IDEAL_BYTES = 1e6  # long enough to time, and small enough to stay in cache
+CACHE_BYTES = 1_500_000
 
 
 class Recording(NamedTuple):
-    misfit: float
+    misfit: int
     before: list
     after: list
     result: object
@@ -31,11 +31,12 @@ class Recording(NamedTuple):
 
 
 def record(cases):
-    """Run the cases. Returns each loop's call whose arguments are nearest to the ideal size."""
+    """Run the cases. Returns each loop's largest call that stays in cache, or failing that its smallest."""
     recordings = {}
 
     def spy(name, loop, *args):
-        misfit = abs(np.log((1 + sum(a.nbytes for a in _arrays(args))) / IDEAL_BYTES))
+        size = sum(a.nbytes for a in _arrays(args))
+        misfit = size if size > CACHE_BYTES else -size
         if name in recordings and recordings[name].misfit <= misfit:
             return loop(*args)
         before, result = _copies(args), loop(*args)

@@ -11,7 +11,9 @@ from . import baseline
 from .estimator_cases import ESTIMATOR_CASES
 from .kernel_cases import KERNEL_CASES
 from .loops import LOOPS, record, replay
-from .timing import measure, slowed
+from .timing import clock, measure, slowed
+
+pytestmark = pytest.mark.benchmark(timer=clock)
 
 CASES = KERNEL_CASES | ESTIMATOR_CASES
 

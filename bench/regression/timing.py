@@ -2,7 +2,8 @@
 
 import timeit
 from collections.abc import Callable
-from time import perf_counter
+from resource import RUSAGE_SELF, getrusage
+from time import perf_counter, process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,24 @@ class Case(NamedTuple):
     reset: Callable | None = None  # undoes what the call changed
 
 
+class Clock:
+    """Wall time, except that a stretch in which another process took the core counts only its CPU time."""
+
+    def __init__(self):
+        self.total = self.wall = self.cpu = self.preemptions = 0
+
+    def read(self):
+        elapsed, cpu, preemptions = perf_counter() - self.wall, process_time(), getrusage(RUSAGE_SELF).ru_nivcsw
+        self.total += elapsed if preemptions == self.preemptions else min(elapsed, cpu - self.cpu)
+        self.cpu, self.preemptions, self.wall = cpu, preemptions, perf_counter()
+        return self.total
+
+
+clock = Clock().read
+
+
 def seconds_of(call, iterations=1):
-    return timeit.timeit(call, number=iterations) / iterations
+    return timeit.timeit(call, timer=clock, number=iterations) / iterations
 
 
 def measure(case, benchmark=None):
