@@ -1,8 +1,8 @@
 """The suite's own verdicts, on made-up figures."""
 
 import pytest
-import reference
 
+import reference
 from fastlogreg import LogisticRegression
 
 from .baseline import judge
