@@ -20,11 +20,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, SGDLogisticRegression
 from reference import gap, make_dense
 from sample_tables import make_table
 
-ESTIMATORS = [LogisticRegression()]
+ESTIMATORS = [LogisticRegression(), SGDLogisticRegression(random_state=0)]
 
 
 @pytest.fixture(params=ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
@@ -32,7 +32,15 @@ def estimator(request):
     return clone(request.param)
 
 
-@parametrize_with_checks([*ESTIMATORS, LogisticRegression(missing="indicator", l1_ratio=0.5, standardize=True)])
+def expected_failures(estimator):
+    names = [f"check_sample_weight_equivalence_on_{storage}_data" for storage in ("dense", "sparse")]
+    return dict.fromkeys(names, "stochastic") if isinstance(estimator, SGDLogisticRegression) else {}
+
+
+@parametrize_with_checks(
+    [*ESTIMATORS, LogisticRegression(missing="indicator", l1_ratio=0.5, standardize=True)],
+    expected_failed_checks=expected_failures,
+)
 def test_conformance(estimator, check):
     check(estimator)
 
