@@ -28,7 +28,7 @@ def path(
     n_scores, n_terms = coefs.shape[1:]
     lines = coefs.reshape(len(coefs), -1)
     size = np.maximum(lines.max(axis=0), -lines.min(axis=0))
-    n_used = np.count_nonzero(size)
+    n_used = int(np.count_nonzero(size))
     order = np.argsort(-size, kind="stable")[: min(max(n_used, NAMED_LINES), GREY_LINES)]
     named, others = order[:NAMED_LINES], order[NAMED_LINES:]
     marker = "o" if len(Cs) == 1 else None
@@ -83,7 +83,7 @@ def odds_ratios(
     names: Names, coef: Array, conf_int: Array, level: float, max_terms: int, ax: "Axes | None" = None
 ) -> "Axes":
     """exp(coef) with its interval. Of more than `max_terms`, those whose intervals lie furthest from 1."""
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
     shown, title = np.arange(len(coef)), "Odds ratios"
     if len(coef) > max_terms:
@@ -98,13 +98,14 @@ def odds_ratios(
     ax.axvline(1, color="black", linewidth=0.8)
     ax.hlines(rows, low, high, colors=colours)
     ax.scatter(middle, rows, c=colours, s=22, zorder=3)
-    ax.set_yticks(rows, [_short(names[j]) for j in shown], **AS_TEXT)
+    ax.set_yticks(rows, [_short(names[j]) for j in shown.tolist()], **AS_TEXT)
     ax.set(xscale="log", ylim=(len(rows) - 0.4, -0.6), title=title)
     ax.set_xlabel(f"Odds ratio for one unit, with its {100 * level:g}% interval")
     decades = np.ptp(np.log10(ax.get_xlim()))
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+    ticks = LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+    ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if decades < 1 else ticks)
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.xaxis.set_minor_locator(NullLocator())
     ax.grid(axis="y", color="0.92")
     ax.set_axisbelow(True)
     return ax
@@ -143,7 +144,7 @@ def _axes(ax: "Axes | None", width: float, height: float) -> "Axes":
 
 
 def _legend(ax: "Axes", handles: Sequence[Any], labels: list[str], **place: Any) -> None:
-    for text in ax.legend(handles, labels, frameon=False, **place).get_texts():
+    for text in ax.legend(handles, labels, framealpha=0.95, edgecolor="none", **place).get_texts():
         text.set(**AS_TEXT)
 
 

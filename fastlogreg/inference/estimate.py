@@ -1,0 +1,78 @@
+"""Which terms can be estimated, and what either method of estimation hands to the summary."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from ..data import Array
+from ..solvers.objective import Objective
+from ..solvers.quadratic import dependent_columns
+
+AT_BOUND, COLLINEAR, CONSTANT = "at bound", "collinear", "constant"
+
+
+class Estimate(NamedTuple):
+    """In the data's own units. Arrays have a row for each class but the base, and the intercept last."""
+
+    coef: Array
+    cov: Array  # over coef.ravel()
+    marks: Array  # for each term, why it gets no figures, or ""
+    n_free: int  # the parameters estimated
+    n_rows: int
+    log_likelihood: float
+    null_log_likelihood: float
+    n_clusters: int = 0
+    penalised_log_likelihood: float = np.nan
+    likelihood_ratio: float | None = None  # the statistic, if it is not the plain one
+    conf_int: Array | None = None  # if not Wald's
+    p_value: Array | None = None
+
+
+def terms_at_bounds(coef: Array, bounds: tuple[Array, Array] | None) -> Array:
+    if bounds is None:
+        return np.empty(0, np.intp)
+    lower, upper = bounds
+    if len(coef) > 1:  # a shift common to all classes is free, so only the width of the range can bind
+        return np.flatnonzero(np.ptp(coef, axis=0) >= (upper - lower) * (1 - 1e-12))
+    return np.flatnonzero(np.isclose(coef[0], lower, 1e-12, 0) | np.isclose(coef[0], upper, 1e-12, 0))
+
+
+def classify_terms(objective: Objective, gram: Array, at_bounds: Array) -> tuple[Array, Array]:
+    """The terms to estimate, which span all that are not at a bound, and each term's mark.
+
+    Every term of a linear dependence is marked, not only its last: the data determine none of them.
+    """
+    unit, lengths = objective.frame.unit, gram.diagonal()
+    unbound = np.setdiff1d(np.arange(len(gram)), at_bounds)
+    dependent = unbound[dependent_columns(gram[np.ix_(unbound, unbound)])]
+    free = np.setdiff1d(unbound[unit[unbound] > 0], dependent)
+    marks = np.full(len(gram), "", object)
+    marks[at_bounds], marks[dependent] = AT_BOUND, CONSTANT
+    if len(dependent := dependent[lengths[dependent] > 0]):
+        unseen = np.zeros((len(dependent), len(gram)))  # moves of theta that change no score
+        unseen[:, free] = -(inverse(gram[np.ix_(free, free)]) @ gram[np.ix_(free, dependent)]).T
+        unseen[range(len(dependent)), dependent] = 1
+        shares = np.abs(unseen) * np.sqrt(lengths / lengths[dependent, None])
+        involved = shares > 1e-6
+        # The frame's intercept is at the centre of the data, and the user's is at zero.
+        parts = unseen * involved * np.append(-(objective.frame.centre * unit)[:-1], 1)
+        involved[:, -1] = np.abs(parts.sum(axis=1)) > 1e-7 * np.abs(parts).sum(axis=1)
+        varies = involved[:, :-1].sum(axis=1) > 1
+        marks[involved[varies].any(axis=0)] = COLLINEAR
+    return free, marks
+
+
+def inverse(matrix: Array) -> Array:
+    """Of a positive definite matrix. Raises LinAlgError for any other."""
+    return cho_solve(cho_factor(matrix, check_finite=False), np.eye(len(matrix)), check_finite=False)
+
+
+def in_own_units(objective: Objective, cov: Array, unknowns: Array, n_rows: int) -> Array:
+    """A covariance of some entries of a theta with this many rows, as one of all its coefficients."""
+    size = objective.shape[1]
+    whole = np.zeros((n_rows * size, n_rows * size))
+    whole[np.ix_(unknowns, unknowns)] = cov
+    for _ in range(2):
+        whole = objective.to_params(whole.reshape(-1, size)).reshape(whole.shape).T
+    return whole

@@ -1,0 +1,79 @@
+"""The `summary` method of an estimator."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from fastlogreg_kernels.threads import thread_count
+
+from ..base import LinearClassifier
+from ..data import Array, Dataset
+from ..data.inputs import as_dataset
+from ..data.schema import categorical_terms
+from ..solvers.blas import single_threaded_blas
+from . import likelihood
+from . import profile as firth_profile
+from .request import OTHER_DATA, FitRecord, Request, check_fit
+from .summary import Summary
+
+
+class InferenceMixin(LinearClassifier):
+    """For an estimator whose fit sets `_record`, from `request.record_of`."""
+
+    _record: FitRecord
+    converged_: bool
+
+    def summary(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        weight_type: str | None = None,
+        cov_type: str | None = None,
+        groups: Any = None,
+        alpha: float = 0.05,
+        base_class: Any = None,
+        profile: bool = True,
+    ) -> Summary:
+        """Standard errors, p-values, intervals and tests, for a fit with `C=np.inf` or `firth=True`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As they were passed to `fit`. Other data are refused.
+        weight_type : "frequency" or "sampling"
+            What the weights mean. It is required if there are any.
+        cov_type : "classical", "HC0", "HC1", "cluster" or None
+            None means "cluster" with `groups`, "HC0" with sampling weights, and otherwise "classical".
+        groups : array or None
+            Each row's cluster.
+        alpha : float
+            Intervals cover 1 - alpha.
+        base_class : label or None
+            The class that a multinomial model's others are compared with; by default the first.
+        profile : bool
+            For Firth's method: profile-likelihood intervals and p-values, or else Wald's, which are much cheaper.
+        """
+        check_is_fitted(self, "coef_")
+        record = self._record
+        check_fit(record, self.converged_, self.coef_.shape)
+        request = Request.checked(
+            cov_type, weight_type, groups, alpha, base_class, profile, self.classes_, record["firth"]
+        )
+        data, classes = self._summary_data(X, y, sample_weight, offset)
+        if classes.tolist() != self.classes_.tolist():
+            raise ValueError(OTHER_DATA.format(f"the classes are {classes.tolist()}, not {self.classes_.tolist()}"))
+        request.check_data(data, record)
+        method = firth_profile if record["firth"] else likelihood
+        with single_threaded_blas, np.errstate(all="ignore"):
+            estimate = method.estimate(data, self._params(), record, request)
+            return Summary(
+                estimate, self.term_names_.tolist(), categorical_terms(self._schema), classes, record, request
+            )
+
+    def _summary_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
+        """The input as a dataset with the columns of the fit, and its classes."""
+        return as_dataset(self._known_features(X), y, sample_weight, offset, None, thread_count(self.n_threads))

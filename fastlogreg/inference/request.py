@@ -1,0 +1,146 @@
+"""What a summary is asked for, and whether the answer would be valid."""
+
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from .. import parameters as rules
+from ..data import Array, Dataset
+from ..solvers import Fit, Settings
+
+MAX_UNKNOWNS = 5000  # the covariance matrix then takes 200 MB
+MAX_CLASSES = 100  # the Hessian costs a Gram matrix for each pair of classes
+
+COV_TYPE = rules.NONE | rules.one_of(["classical", "HC0", "HC1", "cluster"])
+WEIGHT_TYPE = rules.NONE | rules.one_of(["frequency", "sampling"])
+ALPHA = rules.number("a number between 0 and 1", lambda value: 0 < value < 1)
+OTHER_DATA = (
+    "These are not the data that were fitted: {}. Pass summary the same X, y, sample_weight and offset as fit,"
+    " or fit again."
+)
+
+
+class FitRecord(TypedDict):
+    """What a fit leaves for its summary, since the parameters may be changed in between."""
+
+    penalised: bool
+    class_weighted: bool
+    firth: bool
+    fit_intercept: bool
+    bounds: tuple[Array, Array] | None
+    tol: float
+    class_totals: Array
+    last_values: list[float]  # of the objective
+
+
+def record_of(data: Dataset, settings: Settings, fit: Fit, class_weighted: bool, firth: bool) -> FitRecord:
+    penalised = not firth and settings.strength > 0 and (settings.factor is None or bool(settings.factor.any()))
+    return FitRecord(
+        penalised=penalised,
+        class_weighted=class_weighted,
+        firth=firth,
+        fit_intercept=settings.fit_intercept,
+        bounds=settings.bounds,
+        tol=settings.tol,
+        class_totals=data.class_totals,
+        last_values=[float(value) for value, _ in fit.history[-2:]],
+    )
+
+
+def check_fit(record: FitRecord, converged: bool, shape: tuple[int, int]) -> None:
+    """Refuse, before any data are read, a fit whose p-values would be wrong or too costly. `shape` is `coef_`'s."""
+    call = "LogisticRegression(C=np.inf).fit(X, y).summary(X, y)"
+    if record["class_weighted"]:
+        raise ValueError(
+            "summary needs a fit without class_weight: class weights change the class shares that the model"
+            f" estimates, and are not counts of rows, so the usual p-values would be wrong. Use {call}; for rare"
+            ' events add firth=True, and to undo sampling pass sample_weight with weight_type="sampling".'
+        )
+    if record["penalised"]:
+        raise ValueError(
+            "summary needs an unpenalised fit, and any finite C, such as the default C=1, is a penalty. It shrinks"
+            f" the coefficients, so the usual p-values and intervals would be wrong. Use {call}, or firth=True if the"
+            " classes are separated or events are rare."
+        )
+    if (unknowns := shape[0] * (shape[1] + 1)) > MAX_UNKNOWNS or shape[0] > MAX_CLASSES:
+        raise ValueError(
+            f"summary takes up to {MAX_UNKNOWNS} terms (counted once for each class, if there are more than two) and"
+            f" {MAX_CLASSES} classes, but this model has {unknowns} and {max(shape[0], 2)}."
+        )
+    if not converged:
+        raise ValueError(
+            "summary needs a fit that converged; the fit's ConvergenceWarning says why this one did not. If the classes"
+            " are separated no finite estimate exists, and LogisticRegression(firth=True) gives one."
+        )
+
+
+class Request(NamedTuple):
+    cov_type: str
+    weight_type: str | None
+    groups: Array | None  # each row's cluster number
+    alpha: float
+    base: int  # the number of the class that the others are compared with
+    profile: bool
+
+    @classmethod
+    def checked(
+        cls,
+        cov_type: str | None,
+        weight_type: str | None,
+        groups: Any,
+        alpha: float,
+        base_class: Any,
+        profile: bool,
+        classes: Array,
+        firth: bool,
+    ) -> "Request":
+        COV_TYPE.check("cov_type", cov_type)
+        WEIGHT_TYPE.check("weight_type", weight_type)
+        ALPHA.check("alpha", alpha)
+        rules.FLAG.check("profile", profile)
+        cov_type = cov_type or (
+            "cluster" if groups is not None else "HC0" if weight_type == "sampling" else "classical"
+        )
+        if (cov_type == "cluster") != (groups is not None):
+            raise ValueError('cov_type="cluster" and groups, which gives each row\'s cluster, go only with each other.')
+        if firth and (cov_type != "classical" or weight_type == "sampling"):
+            raise ValueError("Firth's method has no robust or clustered errors, and takes weights as frequencies.")
+        if weight_type == "sampling" and cov_type == "classical":
+            raise ValueError('Classical errors are wrong under sampling weights. Leave cov_type out, or use "HC0".')
+        labels = classes.tolist()
+        if base_class is not None and base_class not in (allowed := labels if len(labels) > 2 else labels[:1]):
+            raise ValueError(f"base_class must be one of {allowed}, not {base_class!r}.")
+        base = 0 if base_class is None else labels.index(base_class)
+        return cls(cov_type, weight_type, None if groups is None else _cluster_numbers(groups), alpha, base, profile)
+
+    def check_data(self, data: Dataset, record: FitRecord) -> None:
+        totals, fitted = data.class_totals, record["class_totals"]
+        if totals.shape != fitted.shape or not np.allclose(totals, fitted, rtol=1e-9, atol=0):
+            raise ValueError(OTHER_DATA.format(f"the classes' totals are {totals.tolist()}, not {fitted.tolist()}"))
+        if not getattr(data, "in_memory", True) and (self.groups is not None or record["firth"]):
+            raise ValueError("Clustered errors and Firth's method need the data in memory, not in chunks or on Dask.")
+        if self.groups is not None and len(self.groups) != data.features.shape[0]:
+            raise ValueError(f"groups must have {data.features.shape[0]} values, one a row, not {len(self.groups)}.")
+
+    def check_weights(self, weighted: bool) -> None:
+        if weighted and self.weight_type is None:
+            raise ValueError(
+                'Say what the weights mean: weight_type="frequency" if each counts identical rows, or'
+                ' weight_type="sampling" if rows stand for others that were not observed (a survey, undersampling).'
+                " The standard errors differ."
+            )
+
+
+def _cluster_numbers(groups: Any) -> Array:
+    labels = np.asarray(groups, dtype=object if isinstance(groups, list | tuple) else None)
+    if labels.ndim != 1:
+        raise ValueError(f"groups must have one value a row, not shape {labels.shape}.")
+    try:
+        if (labels != labels).any() or (labels.dtype == object and np.equal(labels, np.array(None)).any()):
+            raise TypeError
+        if labels.dtype != object:
+            return np.unique(labels, return_inverse=True)[1]
+        numbers: dict[Any, int] = {}
+        return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.intp)
+    except TypeError:
+        raise ValueError("groups has missing values, or values that are not labels.") from None

@@ -1,0 +1,135 @@
+"""The passes over the data. All but the clusters' keep nothing of a row once its block is done."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from fastlogreg_kernels import sigmoid, softmax
+
+from ..data import Array, Block, Dataset, Dense
+from ..data.features import finish_grams, new_grams
+from ..solvers.hessian import Hessian, HessianSurvey
+from ..solvers.objective import Objective
+
+CLUSTER_VALUES = 1_000_000  # gradients of single rows that are held at once
+
+
+class Sums(NamedTuple):
+    hessian: Hessian
+    meat: Array | None  # the summed outer products of the rows' gradients, over theta.ravel()
+    n_rows: int  # that have weight
+    weighted: bool
+    mean_offset: Array | None
+
+
+class InferenceSurvey:
+    """The exact Hessian and, if `power` is not zero, the sandwich's meat with weights raised to that power."""
+
+    def __init__(self, objective: Objective, theta: Array, power: int) -> None:
+        self.curvature, self.frame, self.power = HessianSurvey(objective, 1, None), objective.frame, power
+        self.params = np.asfortranarray(objective.to_params(theta))
+        self.pairs = list(combinations_with_replacement(range(len(theta)), 2)) if power else []
+        self.effort, self.min_rows = self.curvature.effort * (1 + bool(power)), self.curvature.min_rows
+
+    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Any, Array, Array, Array]:
+        grams = new_grams(2 * len(self.pairs), self.frame)  # of the positive products, then of the negative
+        counts, offsets = np.zeros(3, np.int64), np.zeros(len(self.params))
+
+        def visit(block: Block, bends: Array) -> tuple[Block, Array]:
+            n_rows = np.count_nonzero(block.weight) if len(block.weight) else len(block.y)
+            counts[:] += np.array([n_rows, len(block.weight), len(block.offset)])
+            if len(block.offset):
+                offsets[:] += block.offset.sum(axis=0)
+            if self.power:
+                self._add_meat(block, grams)
+            return block, bends
+
+        return self.curvature.collect(visit(*pair) for pair in blocks), grams, counts, offsets
+
+    def _add_meat(self, block: Block, grams: Array) -> None:
+        errors, span = residuals(block, self.params), np.zeros(len(self.frame.unit))
+        for pair, (a, b) in enumerate(self.pairs):
+            product = errors[a] * errors[b] * (block.weight**self.power if len(block.weight) else 1)
+            for gram, signed in zip(grams[pair :: len(self.pairs)], (product, -product), strict=True):
+                if len(rows := np.flatnonzero(signed > 0)):
+                    block.features.add_gram(rows, signed[rows], self.frame, gram, span)
+
+    def merge(self, parts: list[tuple[Any, Array, Array, Array]]) -> Sums:
+        curvatures, grams, counts, offsets = zip(*parts, strict=True)
+        (n_rows, n_weights, n_offsets), meat = np.sum(counts, axis=0), None
+        if self.power:
+            positive, negative = np.split(finish_grams(np.sum(grams, axis=0), self.frame), 2)
+            blocks: Array = np.empty(self.params.shape * 2)
+            for (a, b), gram in zip(self.pairs, positive - negative, strict=True):
+                blocks[a, :, b] = blocks[b, :, a] = gram
+            meat = blocks.reshape(self.params.size, -1)
+        mean_offset = sum(offsets) / n_offsets if n_offsets else None
+        return Sums(self.curvature.merge(list(curvatures)), meat, int(n_rows), bool(n_weights), mean_offset)
+
+
+def residuals(block: Block, params: Array) -> Array:
+    """Probability minus outcome, with shape (scores, rows)."""
+    z = np.empty((len(block.y), len(params)))
+    block.features.scores(params, z)
+    if len(block.offset):
+        z += block.offset.reshape(z.shape)
+    if len(params) > 1:
+        return softmax(z).T - (block.y == np.arange(len(params))[:, None])
+    sign = 1 - 2 * block.y
+    return (sign * sigmoid(sign * z[:, 0]))[None]
+
+
+def cluster_meat(objective: Objective, theta: Array, groups: Array) -> tuple[Array, int]:
+    """The summed outer products of the clusters' gradients, and the number of clusters that have weight.
+
+    Rows are read cluster by cluster, so that only the unfinished cluster's sum is kept.
+    """
+    data, size = objective.data, objective.shape[1]
+    order = np.argsort(groups, kind="stable")
+    order = order[data.weight[order] > 0] if len(data.weight) else order
+    # Scores under the unit vectors are the rows as the frame sees them, whatever the storage.
+    params, axes = (np.asfortranarray(objective.to_params(part)) for part in (theta, np.eye(size)))
+    meat, unfinished, last, n_groups = np.zeros((theta.size, theta.size)), np.zeros(theta.size), -1, 0
+    for rows in np.array_split(order, 1 + len(order) * theta.size // CLUSTER_VALUES):
+        weight, offset = (part[rows] if len(part) else part for part in (data.weight, data.offset))
+        block = Block(data.features.take(rows).block(slice(0, len(rows))), data.y[rows], weight, offset, 0)
+        in_frame = np.empty((len(rows), size))
+        block.features.scores(axes, in_frame)
+        gradients = (block.weighted(residuals(block, params)).T[:, :, None] * in_frame[:, None]).reshape(len(rows), -1)
+        ends = np.flatnonzero(np.diff(groups[rows], prepend=last))
+        sums = np.add.reduceat(np.vstack((unfinished, gradients)), np.append(0, ends + 1))
+        meat += sums[:-1].T @ sums[:-1]
+        unfinished, last, n_groups = sums[-1], groups[rows[-1]], n_groups + len(ends)
+    return meat + np.outer(unfinished, unfinished), n_groups
+
+
+def null_loss(data: Dataset, fit_intercept: bool, mean_offset: Array | None) -> float:
+    """The least loss of a model with no terms but the intercept, if there is one, and the offset."""
+    totals, total = data.class_totals, data.total_weight
+    if mean_offset is None:
+        return float(-totals @ np.log(totals / total) if fit_intercept else total * np.log(len(totals)))
+
+    def mean_loss(intercepts: Array) -> tuple[float, Array]:
+        sums = np.sum(data.map(partial(_loss_of_intercepts, intercepts)), axis=0) / total
+        return sums[0], sums[1:]
+
+    if not fit_intercept:
+        return total * mean_loss(np.zeros(data.n_scores))[0]
+    start = np.log(totals / totals[0])[-data.n_scores :] - mean_offset
+    spread = np.sqrt(totals * (total - totals))[-data.n_scores :] / total  # the root of the curvature, but for offsets
+    options = {"gtol": 1e-5 / np.sqrt(max(total, 1e4)) * spread.min(), "hess_inv0": np.diag(spread**-2)}
+    return total * minimize(mean_loss, start, jac=True, method="BFGS", options=options).fun
+
+
+def _loss_of_intercepts(intercepts: Array, blocks: Iterator[Block]) -> Array:
+    """The loss, followed by its gradient."""
+    params = np.asfortranarray(np.column_stack((np.zeros(len(intercepts)), intercepts)))
+    loss, grad = 0.0, np.zeros(params.shape, order="F")
+    for block in blocks:
+        blank, bends = Dense(np.zeros((len(block.y), 1))), np.empty((len(params), len(block.y)))
+        loss += blank.add_loss_grad(block.y, block.weight, block.offset, params, grad, bends)
+    return np.append(loss, grad[:, 1])

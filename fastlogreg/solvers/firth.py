@@ -1,0 +1,140 @@
+"""Firth's method for two classes: minimise the loss minus half the log-determinant of the information matrix.
+
+The estimates are finite under separation, and free of first-order bias. See Firth (1993), "Bias reduction of maximum
+likelihood estimates", and Heinze and Schemper (2002), "A solution to the problem of separation in logistic regression".
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from fastlogreg_kernels import sigmoid
+
+from ..data import Array, Block, Dataset
+from .blas import single_threaded_blas
+from .fit import Fit
+from .fit import fit as ordinary_fit
+from .goal import Goal, Status, Watcher
+from .hessian import HessianSurvey
+from .objective import SCORES_PER_BLOCK, Point
+from .problem import Problem, Settings
+from .quadratic import dependent_columns
+from .secants import Secants
+
+MAX_TERMS = 1000  # a pass costs the square of the number of terms, for each row
+LONGEST_STEP = 5.0  # in scores, for a typical row
+
+
+class FirthObjective:
+    """Over the entries of theta that the data can tell apart. A point's findings are the inverse information.
+
+    The determinant is taken relative to its largest possible value, so the objective is positive in any units.
+    """
+
+    def __init__(self, data: Dataset, fit_intercept: bool) -> None:
+        self.loss = Problem(data, Settings(0.0, fit_intercept=fit_intercept)).objective(0.0)
+        gram = data.gram(self.loss.frame)
+        self.collinear = dependent_columns(gram)
+        self.free = np.setdiff1d(np.flatnonzero(self.loss.frame.unit), self.collinear)
+        self._square = np.ix_(self.free, self.free)
+        self._ceiling = 0.5 * np.linalg.slogdet(gram[self._square] / 4)[1]
+
+    def whole(self, theta: Array) -> Array:
+        """Rows over the free entries, with zeros put in for the others."""
+        rows = np.zeros((len(np.atleast_2d(theta)), self.loss.shape[1]))
+        rows[:, self.free] = theta
+        return rows
+
+    def penalised_log_likelihood(self, value: float) -> float:
+        """In the data's own units, as other packages report it."""
+        return self._ceiling - value - np.log(self.loss.frame.unit[self.free]).sum()
+
+    def evaluate(self, theta: Array) -> Point:
+        """Two passes: one for the information matrix, and one for each row's leverage under it."""
+        plain = self.loss.evaluate(self.whole(theta), HessianSurvey(self.loss, 1, None))
+        root, failed = dpotrf(plain.findings.matrix[self._square], lower=True)
+        value = plain.value + self._ceiling - np.log(root.diagonal()).sum()
+        if failed or not np.isfinite(value):
+            return Point(theta, np.inf, theta)
+        whitener = dtrtri(root, lower=True)[0]
+        params = np.asfortranarray(self.loss.to_params(self.whole(np.vstack((theta, whitener)))))
+        parts = self.loss.data.map(partial(_pull, params), len(params), 1, SCORES_PER_BLOCK // len(params) + 256)
+        return Point(theta, value, plain.grad[0, self.free] + root @ sum(parts), whitener.T @ whitener)
+
+
+def _pull(params: Array, blocks: Iterator[Block]) -> Array:
+    """The penalty's gradient: the sum of leverage * (p - 1/2) * row. `params` give the score, then the whitened row."""
+    total = np.zeros(len(params) - 1)
+    for block in blocks:
+        out = np.empty((len(block.y), len(params)))
+        block.features.scores(params, out)
+        z, rows = out[:, 0] + block.offset if len(block.offset) else out[:, 0], out[:, 1:]
+        p = sigmoid(z)
+        total += block.weighted(p * sigmoid(-z) * (p - 0.5) * np.einsum("ij,ij->i", rows, rows)) @ rows
+    return total
+
+
+def minimize(objective: FirthObjective, point: Point, goal: Goal, held: Array | None = None) -> tuple[Point, Status]:
+    """Fisher scoring, corrected by secants for the penalty's curvature. `held @ theta` stays as it is."""
+    secants = Secants(len(point.theta))
+    while True:
+        metric = point.findings
+        if held is not None:
+            across = held @ metric
+            metric = metric - across.T @ np.linalg.solve(across @ held.T, across)
+        step = -secants.apply(point.grad, metric.dot)
+        gap = abs(float(point.grad @ step))
+        goal.record(point.value, gap)
+        if gap <= goal.wanted(point.value):
+            return point, Status.CONVERGED
+        following = None if goal.exhausted else _line_search(objective, point, step, gap)
+        if following is None:
+            short = Status.OUT_OF_ITERATIONS if goal.exhausted else Status.STALLED
+            return point, Status.CONVERGED if gap <= goal.required(point.value) else short
+        secants.add(point, following)
+        point = following
+
+
+def _line_search(objective: FirthObjective, point: Point, step: Array, gap: float) -> Point | None:
+    length = min(1, LONGEST_STEP / np.abs(step).max() + 0.5 * (gap < 1e-2))
+    for _ in range(20):
+        trial = objective.evaluate(point.theta + length * step)
+        rise = trial.value - point.value
+        # Where rounding hides the fall, the slope decides.
+        if rise < -1e-4 * length * gap or (rise <= 1e-10 * point.value and abs(trial.grad @ step) < 0.9 * gap):
+            return trial
+        length /= 3
+    return None
+
+
+def fit(data: Dataset, settings: Settings, watch: Watcher | None = None) -> Fit:
+    """Of `settings`, only `fit_intercept`, `tol` and `max_iter` apply. Collinear columns get a coefficient of zero."""
+    _check(data)
+    row_weight = data.total_weight / data.features.shape[0]
+    start = ordinary_fit(data, Settings(row_weight, fit_intercept=settings.fit_intercept, standardize=True, tol=1e-4))
+    if start.status is Status.NOT_FINITE:
+        return start
+    with single_threaded_blas, np.errstate(all="ignore"):
+        objective = FirthObjective(data, settings.fit_intercept)
+        loss, free = objective.loss, objective.free
+        if not len(free):
+            raise ValueError("firth=True has nothing to estimate: X is all zeros, and there is no intercept.")
+        point = objective.evaluate(
+            (loss.null_theta() if len(objective.collinear) else loss.to_theta(start.params))[0, free]
+        )
+        if point.value == np.inf:
+            raise ValueError("firth=True cannot start: the offsets or outliers leave some terms with no information.")
+        goal = Goal(settings.tol, max(settings.tol, 1e-6), True, settings.max_iter, watch=watch)
+        point, status = minimize(objective, point, goal)
+    return Fit(loss.to_params(objective.whole(point.theta)), status, goal.history, collinear=objective.collinear)
+
+
+def _check(data: Dataset) -> None:
+    if data.n_scores > 1:
+        raise ValueError(f"firth=True needs two classes, but y has {data.n_scores}.")
+    if not getattr(data, "in_memory", True):
+        raise ValueError("firth=True needs the data in memory, not in chunks or on Dask.")
+    if data.features.shape[1] > MAX_TERMS:
+        raise ValueError(f"firth=True takes up to {MAX_TERMS} terms, not {data.features.shape[1]}. Use a finite C.")
