@@ -1,4 +1,4 @@
-"""A pickle holds no training data and none of our helper classes, so it opens on either backend and in later versions."""
+"""A pickle holds no training data and no helper class, so it opens on either backend and in later versions."""
 
 import io
 import pickle
