@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogreg_kernels import sigmoid, softmax
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_VECTOR
 
@@ -28,6 +29,16 @@ class Block(NamedTuple):
     def weighted(self, values: Array) -> Array:
         return values * self.weight if len(self.weight) else values
 
+    def residuals(self, scores: Array) -> Array:
+        """The weighted probabilities minus labels, for `scores[row, model, class]` that lack the offsets."""
+        if len(self.offset):
+            scores += self.offset.reshape(len(scores), 1, -1)
+        if scores.shape[2] == 1:
+            residuals = sigmoid(scores) - self.y[:, None, None]
+        else:
+            residuals = softmax(scores) - (self.y[:, None, None] == np.arange(scores.shape[2]))
+        return residuals * self.weight[:, None, None] if len(self.weight) else residuals
+
 
 @dataclass
 class Tally:
@@ -45,6 +56,7 @@ class Dataset:
     class_totals: Array  # the weight of each class
     n_threads: int
     tally: Tally = field(default_factory=Tally)
+    in_memory = True
 
     @cached_property
     def total_weight(self) -> float:
@@ -112,7 +124,10 @@ class Dataset:
             sample = self._subset(view, slice(None, None, stride), np.full(view.shape[0], n / view.shape[0]))
             if (np.abs(sample.class_totals - self.class_totals) < 5 * np.sqrt(stride * self.class_totals)).all():
                 return sample  # or else the rows repeat in step with the stride
-        rows, weight = self.draw(size)
+        return self.take(*self.draw(size))
+
+    def take(self, rows: Array, weight: Array) -> "Dataset":
+        """A copy of these rows, with new weights."""
         return self._subset(self.features.take(rows, self.n_threads), rows, weight)
 
     def _subset(self, features: Features, rows: Array | slice, weight: Array) -> "Dataset":

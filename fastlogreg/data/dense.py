@@ -109,6 +109,10 @@ class Dense(Features):
         rows = 64 if size <= 64 else 32
         return coef, np.zeros((rows, len(coef))), np.zeros((rows, coef.shape[1]))
 
+    def add_transposed(self, residuals: Array, grad: Array) -> None:
+        grad[:, :-1] += residuals.T @ self.X
+        grad[:, -1] += residuals.sum(axis=0)
+
     def moments(self, weighted_blocks: Iterator[tuple["Dense", Array]], frame: Frame) -> Moments:
         total, out = 0.0, np.zeros((3, self.shape[1]))
         for block, weight in weighted_blocks:

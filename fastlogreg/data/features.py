@@ -107,6 +107,10 @@ class Features(ABC):
         """
 
     @abstractmethod
+    def add_transposed(self, residuals: Array, grad: Array) -> None:
+        """Add the gradient for `residuals[row, class]`."""
+
+    @abstractmethod
     def moments(self, weighted_blocks: Iterator[tuple[Self, Array]], frame: Frame) -> Moments:
         """The moments over some of this matrix's blocks, each with its row weights."""
 

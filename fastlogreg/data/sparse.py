@@ -116,6 +116,9 @@ class Sparse(Features):
         scratch = np.empty((len(params), 40)), np.empty(len(params))
         return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, bends, *scratch)
 
+    def add_transposed(self, residuals: Array, grad: Array) -> None:
+        compiled.add_transposed_csr(*self.parts, residuals, grad.T)
+
     def dual_epoch(
         self, order: Array, offset: Array, state: Array, sums: Array, threshold: float, lead: float
     ) -> float:
@@ -129,12 +132,12 @@ class Sparse(Features):
         return mismatch
 
     def moments(self, weighted_blocks: Iterator[tuple["Sparse", Array]], frame: Frame) -> Moments:
-        total, out = 0.0, np.zeros((self.shape[1], 3))
+        total, out = 0.0, np.zeros((self.shape[1], 4))
+        out[:, 3] = frame.unit[:-1]
         for block, weight in weighted_blocks:
             compiled.moments_csr(*block._centred(frame).parts, weight, out)
             total += weight.sum()
-        unit = frame.unit[:-1]
-        return Moments(total, out[:, 0] * unit, out[:, 1] * unit * unit, out[:, 2] * unit * unit)
+        return Moments(total, *out[:, :3].T.copy())
 
     def reach(self, frame: Frame) -> Array:
         out = np.full(self.shape[0], frame.unit[-1] ** 2)

@@ -43,6 +43,8 @@ def descend(objective: Objective, method: Method, theta: Array, goal: Goal, pati
         gap, moves = proposal.gap, proposal.moves
         goal.record(point.value, gap)
         steady = moves is None or not moves.max() > STEADY
+        if point.value < vanishing and objective.penalty.absent and not objective.penalty.bounded:
+            return Solution(point.theta, Status.SEPARATED, _largest(np.abs(point.theta).max(axis=0)))
         first_gap = gap if first_gap is None else first_gap
         if (gap <= target and steady) or (goal.rough and (proposal.final or gap < 0.1 * first_gap)):
             return Solution(point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED)
@@ -60,7 +62,8 @@ def descend(objective: Objective, method: Method, theta: Array, goal: Goal, pati
                     point = far  # they were outliers, which had hidden the rest
                     continue
                 free = (objective.penalty.l2 == 0) & (objective.penalty.l1 == 0)
-                culprits = np.flatnonzero((free & (moves > 0.1 * moves.max()))[:-1])
+                culprits = _largest(moves)
+                culprits = culprits[free[culprits]]
                 if len(culprits):
                     return Solution(point.theta, Status.SEPARATED, culprits)
                 point = far
@@ -73,6 +76,11 @@ def descend(objective: Objective, method: Method, theta: Array, goal: Goal, pati
         if following is None:
             return Solution(point.theta, Status.CONVERGED if near and steady else Status.STALLED)
         point = following
+
+
+def _largest(sizes: Array) -> Array:
+    """The columns that come near the largest, which may be the intercept."""
+    return np.flatnonzero(sizes[:-1] > 0.1 * sizes.max())
 
 
 def _line_search(objective: Objective, point: Point, proposal: Proposal, method: Method) -> Point | None:

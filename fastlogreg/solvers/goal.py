@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..data import Array
 from .hessian import Hessian
@@ -26,6 +26,7 @@ class Status(Enum):
 class Start(NamedTuple):
     theta: Array
     hessian: Hessian | None = None  # from nearby, if one is at hand
+    method: Any = None  # likewise, L-BFGS with what it has learnt
 
 
 class Solution(NamedTuple):
@@ -33,6 +34,7 @@ class Solution(NamedTuple):
     status: Status
     culprits: Array | None = None  # under separation, the columns whose coefficients grow without end
     hessian: Hessian | None = None
+    method: Any = None
 
 
 @dataclass

@@ -28,6 +28,7 @@ class Hessian(NamedTuple):
     diagonal: Array  # by column, summed over classes
     span: Array  # the largest absolute value of each column among the rows that went in
     thinning: float  # rows in the data for each row that went in
+    theta: Array | None = None  # where it was taken, if not at the point in hand
 
 
 class Reach:

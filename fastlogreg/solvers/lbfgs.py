@@ -16,17 +16,23 @@ OUTDATED = 1.25  # the curvature is measured again once the objective has fallen
 
 
 class LBFGS:
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, earlier: "LBFGS | None" = None) -> None:
+        """`earlier` has just solved the same columns under a slightly stronger penalty."""
         self.objective, self.penalty = objective, objective.penalty
-        self.secants, self.preconditioner = Secants(objective.size), Preconditioner(objective)
+        self.secants: Secants = earlier.secants if earlier else Secants(objective.size)
+        self.preconditioner: Preconditioner = earlier.preconditioner if earlier else Preconditioner(objective)
+        self.measured_value: float = earlier.measured_value if earlier else np.inf
+        self.age: int = earlier.age if earlier else 0
         self.previous: Point | None = None
-        self.measured_value, self.age = np.inf, 0
+        self.preconditioner.objective = objective
+        self.informed = bool(earlier and self.age < 20 and self.preconditioner.suits(self.penalty))
 
     def survey(self, proposal: Proposal | None) -> MomentSurvey | None:
         if proposal is None or self.previous is None:
-            self.secants.order.clear()
-            self.previous = None
-            return MomentSurvey(self.objective)
+            if self.previous:
+                self.secants.order.clear()
+            informed, self.informed, self.previous = self.informed, False, None
+            return None if informed else MomentSurvey(self.objective)
         outdated = self.age > 40 or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
         doubted = proposal.moves is not None  # the gap looked small enough, and yet the descent goes on
         return MomentSurvey(self.objective) if outdated or doubted else None

@@ -11,6 +11,7 @@ import numpy as np
 from ..data import Array
 from .costs import CALL_WORK, gram_work, hessian_cost, hessian_rows
 from .descent import STEADY, Proposal
+from .goal import Start
 from .hessian import Hessian, HessianSurvey, Reach
 from .objective import Objective, Point
 from .quadratic import Cholesky, KinkedQuadratic
@@ -70,22 +71,25 @@ class Model:
 
 
 class Newton:
-    def __init__(self, objective: Objective, hessian: Hessian | None = None) -> None:
-        """`hessian` is one from nearby, perhaps from a sample of the rows."""
-        self.objective, self.inherited = objective, hessian
-        self.diagonal = None if hessian is None else hessian.diagonal + objective.penalty.l2
+    def __init__(self, objective: Objective, start: Start) -> None:
+        self.objective, self.inherited = objective, start.hessian
+        self.diagonal = None if start.hessian is None else start.hessian.diagonal + objective.penalty.l2
         self.reach: Reach | None = None
         self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), 1.0
         self.decrement, self.slow = inf, False
         # How far scores have moved since the Hessian was taken: in the mean, and at most through one column.
         self.mean_drift = self.column_drift = self.mean_move = inf
+        if start.hessian and start.hessian.theta is not None:
+            self.mean_drift, self.column_drift = _distance(start.hessian, start.theta - start.hessian.theta)
+            if self.mean_drift > STEADY / 2 or self.column_drift > 2 * STEADY:
+                self.inherited = None
 
     def survey(self, proposal: Proposal | None) -> HessianSurvey | None:
         objective = self.objective
         if proposal is None or proposal.moves is None:
             if self.inherited and self._speaks_for_all_rows(self.inherited):
                 return None
-            distance = 1.0
+            distance = 1.0 if self.mean_drift == inf else 1e-3  # along a path, the start is close
         else:
             column_move = float(proposal.moves.max())
             self.mean_drift += self.mean_move
@@ -104,9 +108,10 @@ class Newton:
     def propose(self, point: Point, target: float) -> Proposal:
         short_step = self.mean_move < 0.1 and self.column_drift < STEADY
         if hessian := point.findings or self.inherited:
+            if hessian.theta is None:
+                hessian, self.mean_drift, self.column_drift = hessian._replace(theta=point.theta), 0.0, 0.0
             self.model, self.inherited = Model(self.objective, hessian, point), None
             self.diagonal = hessian.diagonal + self.objective.penalty.l2
-            self.mean_drift = self.column_drift = 0.0
         model, smooth = self.model, self.objective.penalty.smooth
         step, decrement = model.step(point, exact=self.slow)
         if not model.solved and not self.slow and decrement <= 100 * target:
@@ -133,7 +138,7 @@ class Newton:
             excess = (moves / (10 * LONGEST_STEP + 30 * np.abs(point.theta).max(axis=0) * model.hessian.span)).max()
             if excess > 1:  # the rows drawn have missed all the curvature of some combination of columns
                 step, moves, self.effort = step / excess, moves / excess, 32 * self.effort
-        final = model.n_steps > 1 or model.hessian.thinning == 1
+        final = model.n_steps > 1 or model.hessian.thinning == 1 or model.hessian.theta is not point.theta
         return Proposal(step, gap, moves, final)
 
     def _refresh_pays(self, gap: float) -> bool:
@@ -147,4 +152,11 @@ class Newton:
     def _speaks_for_all_rows(self, hessian: Hessian) -> bool:
         """Whether a Hessian rests on enough rows in every column."""
         row_weight = hessian.thinning * self.objective.data.total_weight / self.objective.n_rows
-        return hessian.thinning == 1 or bool((hessian.diagonal > 25 * row_weight * hessian.span**2)[:-1].all())
+        known = hessian.thinning == 1 or hessian.theta is not None  # it was drawn from all of them
+        return known or bool((hessian.diagonal > 25 * row_weight * hessian.span**2)[:-1].all())
+
+
+def _distance(hessian: Hessian, move: Array) -> tuple[float, float]:
+    """How far a move shifts the scores: in the mean, and at most through one column."""
+    flat, curvature = move.reshape(-1), (hessian.diagonal / (hessian.span**2 + 1e-300)).max()
+    return (abs(flat @ hessian.matrix @ flat) / (curvature + 1e-300)) ** 0.5, (np.abs(move) * hessian.span).max()

@@ -115,13 +115,14 @@ class Objective:
         for part in parts[1:]:
             loss += part[0]
             grad += part[1]
-        grad = self._in_frame(grad)
+        grad = self.in_frame(grad)
         ridge = self.penalty.l2 * theta
         grad += ridge
         value = loss + 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta)
         return Point(theta, value, grad, survey.merge([part[2] for part in parts]) if survey else None)
 
-    def _in_frame(self, raw: Array) -> Array:
+    def in_frame(self, raw: Array) -> Array:
+        """The gradient with respect to `theta`, from that with respect to `params`."""
         grad = np.multiply(raw, self.frame.unit, order="C")
         grad[:, self._centred] -= raw[:, -1:] * self._shift
         if self._noisy:

@@ -11,6 +11,7 @@ from ..data import Array, Block, Features, Moments
 from ..data.dataset import merge_moments
 from .correlation import Factors, Head, estimate_correlation
 from .objective import Objective
+from .penalty import Penalty
 
 # Without a penalty to bound it, no direction is taken to be flatter than this, next to the columns in it.
 FLATTEST = 1e-5
@@ -61,8 +62,11 @@ class Preconditioner:
         self.diagonal = np.append(by_class * spread + l2, by_class * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
         self.scale = self.diagonal**-0.5
-        self.flattest = np.maximum(objective.penalty.l2, FLATTEST * self.diagonal)
-        self.flattest[:, -1] = self.diagonal[:, -1]
+        self.l2 = objective.penalty.l2
+
+    def suits(self, penalty: Penalty) -> bool:
+        """Whether the L2 term has changed little, next to the curvature, since the last update."""
+        return bool((np.abs(self.l2 - penalty.l2) < 0.3 * self.diagonal).all())
 
     def centred(self, grad: Array) -> Array:
         """The gradient with respect to centred columns, which are independent of the intercept."""
@@ -82,7 +86,8 @@ class Preconditioner:
 
     def gap_bound(self, theta: Array, slope: Array, free: Array | None) -> float:
         """The gap if the objective were as flat as the penalty allows. Under L2 this is the duality gap."""
-        slope, flattest = self.centred(slope), self.flattest
+        slope, flattest = self.centred(slope), np.maximum(self.objective.penalty.l2, FLATTEST * self.diagonal)
+        flattest[:, -1] = self.diagonal[:, -1]
         if free is not None:  # a flat stretch soon ends at a kink of the L1 term
             slope *= free
             kinks = np.minimum(0.05 * self.objective.penalty.l1 / (np.abs(theta) + 1e-300), 0.1 * self.diagonal)

@@ -1,5 +1,6 @@
 """From the user's settings to an objective: choose the frame, and express the penalty in it."""
 
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -82,6 +83,12 @@ class Problem:
             self.scale[:-1] = np.where(deviation > 0, deviation, 1)
         if settings.strength:  # keep the penalty on a vanishingly small column from overflowing
             np.minimum(self.frame.unit[:-1], 1e50 / self.scale[:-1], out=self.frame.unit[:-1])
+
+    def take(self, columns: Array) -> "Problem":
+        part = copy(self)
+        part.data, part.settings = self.data.take_columns(columns), self.settings.take(columns)
+        part.frame, part.scale = self.frame.take(columns), self.scale[np.append(columns, -1)]
+        return part
 
     def objective(self, strength: float) -> Objective:
         unit, l1_ratio, factor, bounds = (

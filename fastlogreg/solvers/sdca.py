@@ -44,11 +44,12 @@ class DualAscent:
         lengths = np.concatenate([part for share in shares for part in share])
         l1, l2 = objective.penalty.l1[0] / unit[0], objective.penalty.l2[0] / unit[0] / unit[0]
         # L1 with too little L2 borrows some, centred on the last epoch's coefficients so that it fades away.
-        typical = float(np.mean(lengths * data.weight if len(data.weight) else lengths)) or 1.0
+        weighted = lengths * data.weight if len(data.weight) else lengths
+        typical = weighted.sum() / (np.count_nonzero(data.weight) or len(lengths)) or 1.0
         self.l2 = max(l2, typical / 6) if l1 else l2
         self.borrowed, self.threshold = 1 - l2 / self.l2, l1 / self.l2
         self.centre = np.zeros((n_scores, size - 1))
-        self.lead = (0.1 * lengths.mean() or 1.0) * unit[-1]
+        self.lead = (0.1 * weighted.sum() / data.total_weight or 1.0) * unit[-1]
 
         # Each thread works on a copy of the sums, and overstates its effect on them to leave room for the others'.
         n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))

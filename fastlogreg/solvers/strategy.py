@@ -38,10 +38,8 @@ def check_solver(objective: Objective, solver: str) -> None:
 
 def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str = "auto") -> Solution:
     """Solve, from `start` or else from one of the solver's own."""
-    if solver == "gd":
-        return descend(objective, GradientDescent(objective), start.theta if start else objective.null_theta(), goal)
-    if solver == "sdca":
-        return sdca.DualAscent(objective).solve(goal, patient=True)
+    if solver in ("gd", "sdca"):
+        return descend_from(objective, start or Start(objective.null_theta()), goal, solver)
     large = not goal.polish and newton_cost(objective) > EASY_PASSES
     if large and solver == "auto" and start is None and sdca.applies(objective):
         solution, start = _try_dual_ascent(objective, goal)
@@ -49,8 +47,8 @@ def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str 
             return solution
     if large and objective.n_columns > 100 and objective.penalty.l1.any():
         theta = start.theta if start else objective.null_theta()
-        return solve_on_working_sets(objective, theta, goal, partial(_run, solver=solver))
-    return _run(objective, start or _start_from_sample(objective, solver), goal, solver)
+        return solve_on_working_sets(objective, theta, goal, partial(descend_from, solver=solver))
+    return descend_from(objective, start or _start_from_sample(objective, solver), goal, solver)
 
 
 def _try_dual_ascent(objective: Objective, goal: Goal) -> tuple[Solution | None, Start | None]:
@@ -65,17 +63,22 @@ def _try_dual_ascent(objective: Objective, goal: Goal) -> tuple[Solution | None,
     return None, Start(solution.theta) if gap < 0.5 * value else None
 
 
-def _run(objective: Objective, start: Start, goal: Goal, solver: str) -> Solution:
-    cost = 0 if goal.polish else newton_cost(objective)
-    if solver == "lbfgs" or cost == np.inf:
-        return descend(objective, LBFGS(objective), start.theta, goal)
-    if solver == "auto" and cost > EASY_PASSES * (1 if objective.penalty.smooth else 5):
+def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) -> Solution:
+    """Solve over all the columns of this objective."""
+    if solver == "gd":
+        return descend(objective, GradientDescent(objective), start.theta, goal)
+    if solver == "sdca":  # its state belongs to the rows, so coefficients give it no start
+        return sdca.DualAscent(objective).solve(goal, patient=True)
+    cost = np.inf if solver == "lbfgs" else 0 if goal.polish else newton_cost(objective)
+    costly = cost > EASY_PASSES * (1 if objective.penalty.smooth else 5)
+    if cost == np.inf or (solver == "auto" and costly and start.hessian is None):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
-        solution = descend(objective, LBFGS(objective), start.theta, goal, patience=int(cost))
-        if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted:
-            return solution
+        lbfgs = LBFGS(objective, start.method)
+        solution = descend(objective, lbfgs, start.theta, goal, patience=cost)
+        if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted or cost == np.inf:
+            return solution._replace(method=lbfgs)
         start = Start(solution.theta)
-    newton = Newton(objective, start.hessian)
+    newton = Newton(objective, start)
     solution = descend(objective, newton, start.theta, goal)
     return solution if solution.status is Status.NOT_FINITE else solution._replace(hessian=newton.model.hessian)
 
@@ -93,10 +96,10 @@ def _start_from_sample(objective: Objective, solver: str) -> Start:
     smaller = objective.with_data(sample, np.append(np.full(objective.n_columns, 0.2 * row_weight), 0))
     # The sample's own optimum is half a row's weight from the true one for each unknown, so go little closer.
     goal = Goal(1.0, 0.2 * objective.size * row_weight, max_iter=30)
-    theta, _, _, hessian = minimize(smaller, None, goal, solver)
+    theta, _, _, hessian, _ = minimize(smaller, None, goal, solver)
     if hessian is None:
         return Start(theta)
     if objective.size * row_weight < 0.02 * goal.history[-1][0]:  # so close that one good Hessian can serve to the end
         share = min(hessian_rows(objective) / smaller.n_rows, 1)
         hessian = smaller.evaluate(theta, HessianSurvey(smaller, share, None)).findings
-    return Start(theta, hessian._replace(thinning=hessian.thinning * objective.n_rows / smaller.n_rows))
+    return Start(theta, hessian._replace(theta=None, thinning=hessian.thinning * objective.n_rows / smaller.n_rows))

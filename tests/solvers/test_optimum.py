@@ -163,3 +163,36 @@ def test_a_solver_refuses_what_it_cannot_do():
         LogisticRegression(solver="newton").fit(X, y)
     with pytest.raises(ValueError, match="sparse X"):
         LogisticRegression(solver="sdca").fit(X.toarray(), y)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("solver", ["newton", "lbfgs"])
+@pytest.mark.parametrize("n", [300, 60_000])
+def test_a_level_with_one_label_has_no_finite_optimum(n, solver, classes):
+    X, y = make_dense(n, 5, classes)
+    X[:, 3], y[100:107] = np.isin(np.arange(n), range(100, 107)), 1
+    with pytest.warns(ConvergenceWarning, match="separated.* by '?x3'?,"):
+        model = LogisticRegression(C=np.inf, solver=solver).fit(X, y)
+    assert not model.converged_
+    assert np.abs(model.coef_).max() < 1000
+
+
+@pytest.mark.parametrize(
+    "problem", [make_dense(40, 60), make_dense(40, 300), make_dense(40, 5000), make_sparse(3000, 8000, 10)]
+)
+def test_wide_data_without_a_penalty_are_separated(problem):
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        assert not LogisticRegression(C=np.inf).fit(*problem).converged_
+
+
+def test_rare_words_without_a_penalty_are_separated():
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        assert not LogisticRegression(C=np.inf).fit(*make_sparse(30_000, 6000, 3)).converged_
+
+
+@pytest.mark.parametrize("unit", [1e-208, 1e200])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_standardize_in_extreme_units(form, unit):
+    X, y = make_dense(400, 3)
+    plain, raw = (LogisticRegression(standardize=True).fit(form(X * [u, 1, 1]), y) for u in (1, unit))
+    np.testing.assert_allclose(raw.coef_ * [unit, 1, 1], plain.coef_, rtol=1e-7)

@@ -242,12 +242,12 @@ def moments_dense(X: Matrix, weight: Vector, centre: Vector, unit: Vector, out: 
 
 @kernel
 def moments_csr(data: Reals, indices: Integers, indptr: Integers, weight: Vector, out: TableOut) -> None:
-    """`moments_dense` of the raw values, transposed: `out[column]` holds the three figures side by side."""
+    """`moments_dense` without centring, and transposed: `out[column]` holds the three figures, then the unit."""
     for i in range(indptr.shape[0] - 1):
         share: float = weight[i]
         for k in range(indptr[i], indptr[i + 1] if share > 0.0 else 0):
-            value: float = data[k]
             line: PointerOut = row(out, indices[k])
+            value: float = data[k] * line[3]
             line[0] += share * value
             line[1] += share * value * value
             line[2] = max(line[2], value * value)

@@ -12,6 +12,7 @@ from .types import (
     Integers,
     Lanes,
     Matrix,
+    Pointer,
     PointerOut,
     RealPointer,
     Reals,
@@ -129,6 +130,20 @@ def class_scores(values: RealPointer, columns: IntegerPointer, size: Index, coef
         store(out, c, classes - c, even + odd)
 
 
+@helper
+def add_outer(data: Reals, indices: Integers, start: Index, stop: Index, residuals: Pointer, grad: TableOut) -> None:
+    """Add one row's gradient."""
+    for k in range(start, stop):
+        add_multiple(data[k], residuals, row(grad, indices[k]), grad.shape[1])
+    add_multiple(1.0, residuals, row(grad, grad.shape[0] - 1), grad.shape[1])
+
+
+@kernel
+def add_transposed_csr(data: Reals, indices: Integers, indptr: Integers, residuals: Table, grad: TableOut) -> None:
+    for i in range(indptr.shape[0] - 1):
+        add_outer(data, indices, indptr[i], indptr[i + 1], row(residuals, i), grad)
+
+
 @kernel
 def softmax_loss_grad_csr(
     data: Reals,
@@ -144,7 +159,7 @@ def softmax_loss_grad_csr(
     line: VectorOut,
 ) -> float:
     """The softmax pass for `coef[column, class]`. The scratch `z` and `line` have an entry for each class."""
-    n, d, classes = indptr.shape[0] - 1, coef.shape[0] - 1, coef.shape[1]
+    n, classes = indptr.shape[0] - 1, coef.shape[1]
     loss: float = 0.0
     step = min(SPARSE_TILE, z.shape[1])
     for first in range(0, n, step):
@@ -159,9 +174,7 @@ def softmax_loss_grad_csr(
         for i in range(rows):
             for c in range(classes):
                 line[c] = z[c, i]
-            for k in range(starts[i], starts[i + 1]):
-                add_multiple(data[k], at(line, 0), row(grad, indices[k]), classes)
-            add_multiple(1.0, at(line, 0), row(grad, d), classes)
+            add_outer(data, indices, starts[i], starts[i + 1], at(line, 0), grad)
     return loss
 
 

@@ -1,0 +1,104 @@
+"""The regularisation path: the optimum at each of many values of C."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from . import plots, progress
+from .data import Array, Dataset
+from .data.encoding import schema_of
+from .data.inputs import refuse_non_finite
+from .data.schema import term_names
+from .logistic import LogisticRegression
+from .outcome import warn_about
+from .solvers import Fit, Settings, Status
+from .solvers.blas import single_threaded_blas
+from .solvers.goal import Watcher
+from .solvers.grid import strength_range
+from .solvers.path import solve_path
+from .solvers.problem import Problem
+
+
+@dataclass(frozen=True)
+class Path:
+    """`coefs[i]` and `intercepts[i]` are the `coef_` and `intercept_` of a fit at `Cs[i]`, which rise."""
+
+    Cs: Array
+    coefs: Array
+    intercepts: Array
+    classes: Array
+    term_names: Array
+    converged: Array
+    n_passes: float
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each coefficient against C, and return the axes."""
+        return plots.path(self.Cs, self.coefs, self.term_names, ax)
+
+
+def logistic_path(
+    X: Any,
+    y: Any,
+    *,
+    Cs: int | Sequence[float] | Array = 100,
+    l1_ratio: float = 1.0,
+    sample_weight: Any = None,
+    offset: Any = None,
+    verbose: int = 0,
+    **options: Any,
+) -> Path:
+    """Fit at each C, much faster than one at a time.
+
+    `Cs` gives the values, or their number. They then run from where the first coefficient leaves zero (under L2,
+    where all are near it) to where the penalty hardly acts. `options` are those of `LogisticRegression`.
+    """
+    if "C" in options:
+        raise TypeError("logistic_path takes Cs, not C.")
+    model = LogisticRegression(l1_ratio=l1_ratio, **options)
+    data, classes = model._dataset(X, y, sample_weight, offset)
+    settings = model._settings(data, 1.0, l1_ratio)
+    grid = grid_of(Cs, data, [settings])
+    params, converged = np.empty((len(grid), data.n_scores, data.features.shape[1] + 1)), np.empty(len(grid), bool)
+    names = term_names(schema_of(data.features), data.features.shape[1])
+    failures: list[Fit] = []
+    with single_threaded_blas, np.errstate(all="ignore"), progress.steps(verbose, len(grid), "path") as advance:
+        for i, fit in enumerate(fits_along(data, settings, grid, advance, failures)):
+            params[i], converged[i] = fit.params, fit.status is Status.CONVERGED
+    if failures:
+        warn_about(failures[0], names)
+    n_passes = round(data.tally.work / data.features.work, 2)
+    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, n_passes)
+
+
+def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings]) -> Array:
+    """Rising values of C: those given, or that many (for None, enough) over the range that any of the settings needs."""
+    if Cs is not None and not isinstance(Cs, Integral):
+        grid = np.asarray(Cs, np.float64)
+        if grid.ndim != 1 or not len(grid) or not ((grid > 1e-150) & (grid < np.inf)).all():
+            raise ValueError(f"Cs must be a positive integer, or a list of finite positive numbers, not {Cs!r}.")
+        return np.sort(grid)
+    if Cs is not None and int(Cs) < 1:
+        raise ValueError(f"Cs must be a positive integer, or a list of finite positive numbers, not {Cs!r}.")
+    with single_threaded_blas, np.errstate(all="ignore"):
+        ranges = np.array([strength_range(Problem(data, each)) for each in settings])
+    if not np.isfinite(ranges).all():
+        refuse_non_finite(data.features)
+    low, high = 1 / ranges.max(), 1 / ranges.min()
+    return np.geomspace(low, high, int(np.clip(3 * np.log10(high / low), 15, 60)) if Cs is None else int(Cs))
+
+
+def fits_along(
+    data: Dataset, settings: Settings, grid: Array, advance: Watcher | None, failures: list[Fit]
+) -> Iterator[Fit]:
+    """The fit at each C. The first that stops short is also put in `failures`."""
+    for fit in solve_path(Problem(data, settings), 1 / grid):
+        if fit.status is Status.NOT_FINITE:
+            refuse_non_finite(data.features)
+        if fit.status is not Status.CONVERGED and not failures:
+            failures.append(fit)
+        if advance:
+            advance(*fit.history[-1])
+        yield fit._replace(params=settings.tidied(fit.params))
