@@ -24,7 +24,7 @@ def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:
         raise ValueError(f"naive_bayes_weights needs two classes, but y has {len(classes)}.")
     with np.errstate(all="ignore"):
         centre, unit = frame = pilot_frame(data)
-        first, second = (data.moments(frame, partial(_in_class, label)) for label in (0, 1))
+        first, second = (data.moments(frame, partial(Block.in_class, label=label)) for label in (0, 1))
         mean0, mean1 = first.sums / first.total, second.sums / second.total
         squares = first.squares + second.squares
         variance = (squares - mean0 * first.sums - mean1 * second.sums) / data.total_weight
@@ -36,7 +36,3 @@ def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:
     slope = np.divide(mean1 - mean0, variance, out=np.zeros(len(flat)), where=~flat)
     coef = slope * unit[:-1]
     return coef, float(np.log(second.total / first.total) - slope @ (mean0 + mean1) / 2 - coef @ centre[:-1])
-
-
-def _in_class(label: int, block: Block) -> Array:
-    return (block.y == label).astype(np.float64)

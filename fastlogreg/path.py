@@ -74,7 +74,7 @@ def logistic_path(
 
 
 def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings]) -> Array:
-    """Rising values of C: those given, or that many (for None, enough) over the range that any of the settings needs."""
+    """Rising values of C: those given, or that many (for None, enough) over the range that the settings need."""
     if Cs is not None and not isinstance(Cs, Integral):
         grid = np.asarray(Cs, np.float64)
         if grid.ndim != 1 or not len(grid) or not ((grid > 1e-150) & (grid < np.inf)).all():

@@ -29,6 +29,9 @@ class Block(NamedTuple):
     def weighted(self, values: Array) -> Array:
         return values * self.weight if len(self.weight) else values
 
+    def in_class(self, label: int) -> Array:
+        return (self.y == label).astype(np.float64)
+
     def residuals(self, scores: Array) -> Array:
         """The weighted probabilities minus labels, for `scores[row, model, class]` that lack the offsets."""
         if len(self.offset):

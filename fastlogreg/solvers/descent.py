@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..data import Array
+from .fading import FadingRows
 from .goal import Goal, Solution, Status
 from .objective import Objective, Point, Survey
 
@@ -17,6 +18,7 @@ class Proposal(NamedTuple):
     moves: Array | None = None  # at most how far the step moves a score, through each column
     final: bool = False  # whether the step may be taken without being checked
     bounds: tuple[Array, Array] | None = None  # points along the step are projected onto these
+    faded: Array | None = None  # the columns whose every row is predicted almost perfectly
 
 
 class Method(Protocol):
@@ -32,55 +34,37 @@ def descend(objective: Objective, method: Method, theta: Array, goal: Goal, pati
     point = objective.evaluate(theta, method.survey(None))
     if not np.isfinite(point.value + point.grad.sum()):
         return Solution(theta, Status.NOT_FINITE)
-    last = len(goal.history) + patience
-    # Without a penalty the infimum can be zero, which no relative gap ever reaches.
-    vanishing = 1e-9 * objective.data.total_weight / objective.n_rows * (not objective.penalty.l2[:-1].all())
-    first_gap = None
-    best_gap, best_value, idle, creeping = np.inf, np.inf, 0, 0
+    fading, first = FadingRows(objective), len(goal.history)
+    best_gap, best_value, idle = np.inf, np.inf, 0
     while True:
-        target = goal.wanted(point.value)
+        target, required = goal.wanted(point.value), goal.required(point.value)
         proposal = method.propose(point, target)
-        gap, moves = proposal.gap, proposal.moves
+        gap = proposal.gap
         goal.record(point.value, gap)
-        steady = moves is None or not moves.max() > STEADY
-        if point.value < vanishing and objective.penalty.absent and not objective.penalty.bounded:
-            return Solution(point.theta, Status.SEPARATED, _largest(np.abs(point.theta).max(axis=0)))
-        first_gap = gap if first_gap is None else first_gap
-        if (gap <= target and steady) or (goal.rough and (proposal.final or gap < 0.1 * first_gap)):
-            return Solution(point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED)
-        near = gap <= goal.required(point.value)
-        if goal.exhausted or len(goal.history) > last:
-            return Solution(point.theta, Status.CONVERGED if near and steady else Status.OUT_OF_ITERATIONS)
-
-        # A small gap with a large step means that the curvature comes from rows that are fading away.
-        creeping = creeping + 1 if not steady and (near or gap <= vanishing) else 0
-        if moves is not None and creeping % 4 == 3:
-            slack = max(goal.required(point.value), vanishing)
+        if separated := fading.separated(point, proposal.faded):
+            return separated
+        steady = proposal.moves is None or not proposal.moves.max() > STEADY
+        if (gap <= target and steady) or (goal.rough and (proposal.final or gap < 0.1 * goal.history[first][1])):
+            theta = point.theta + proposal.step if proposal.final else point.theta
+            return fading.verdict(point) or Solution(theta, Status.CONVERGED)
+        near = gap <= required
+        if goal.exhausted or len(goal.history) - first > patience:
+            status = Status.OUT_OF_ITERATIONS
+            break
+        if fading.is_creeping(not steady and gap <= max(required, fading.vanishing)) and proposal.moves is not None:
             far = objective.evaluate(objective.penalty.clip(point.theta + 1e3 * proposal.step), method.survey(None))
-            if far.value <= point.value + slack:
-                if method.propose(far, slack).gap > slack and far.value < point.value - slack:
-                    point = far  # they were outliers, which had hidden the rest
-                    continue
-                free = (objective.penalty.l2 == 0) & (objective.penalty.l1 == 0)
-                culprits = _largest(moves)
-                culprits = culprits[free[culprits]]
-                if len(culprits):
-                    return Solution(point.theta, Status.SEPARATED, culprits)
-                point = far
+            if fading.may_leap(point, far, proposal.moves, required):
+                point, best_gap = far, np.inf
                 continue
 
         progress = gap < 0.5 * best_gap or point.value < best_value * (1 - 1e-14)
         best_gap, best_value = min(gap, best_gap) if progress else best_gap, min(point.value, best_value)
         idle = 0 if progress else idle + 1
-        following = None if idle > (2 if near else 20) else _line_search(objective, point, proposal, method)
-        if following is None:
-            return Solution(point.theta, Status.CONVERGED if near and steady else Status.STALLED)
+        if idle > (2 if near and steady else 20) or not (following := _line_search(objective, point, proposal, method)):
+            status = Status.STALLED
+            break
         point = following
-
-
-def _largest(sizes: Array) -> Array:
-    """The columns that come near the largest, which may be the intercept."""
-    return np.flatnonzero(sizes[:-1] > 0.1 * sizes.max())
+    return fading.verdict(point) or Solution(point.theta, Status.CONVERGED if near and steady else status)
 
 
 def _line_search(objective: Objective, point: Point, proposal: Proposal, method: Method) -> Point | None:

@@ -45,7 +45,7 @@ class LBFGS:
             bounds = self.penalty.face(theta, slope)
             free = (slope != 0) | ((bounds[0] < theta) & (theta < bounds[1]))
         if point.findings is not None:
-            preconditioner.update(point.findings, None if free is None else free.max(axis=0))
+            preconditioner.update(point.findings, slope, None if free is None else free.max(axis=0))
             self.measured_value, self.age = point.value, 0
         if self.previous is not None:
             self.secants.add(self.previous, point)
@@ -63,13 +63,14 @@ class LBFGS:
             step = np.where(leaving, to_edge, self._step(slope * free, free) * free)
         gap = max(gap, -float(np.vdot(slope, step)))
         moves = self._moves(theta, point.grad, step) if gap <= max(target, 1e-9 * point.value) else None
-        return Proposal(step, gap, moves, bounds=bounds)
+        faded = preconditioner.faded(1e-6) if point.findings is not None else None
+        return Proposal(step, gap, moves, bounds=bounds, faded=faded)
 
     def _moves(self, theta: Array, grad: Array, step: Array) -> Array:
         """How far each column has yet to move a score. Where it rests on fading rows, only fresh curvature can tell."""
         diagonal, span = self.preconditioner.diagonal, self.preconditioner.span
         own = np.abs(self.preconditioner.centred(self.penalty.slope(theta, grad))) / diagonal
-        fading = diagonal < 1e-3 * self.objective.data.total_weight / self.objective.n_rows * span**2
+        fading = self.preconditioner.faded(1e-3) & (self.penalty.l2 < 0.5 * diagonal)
         return np.maximum(np.abs(step) * span, fading * (own * span if self.age == 1 else 1)).max(axis=0)
 
     def _step(self, slope: Array, free: Array | None) -> Array:

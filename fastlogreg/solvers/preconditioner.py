@@ -46,7 +46,7 @@ class Preconditioner:
         self.objective = objective
         self.correlation: Head | Factors | None = None
 
-    def update(self, findings: tuple[Moments, Array], free: Array | None) -> None:
+    def update(self, findings: tuple[Moments, Array], slope: Array, free: Array | None) -> None:
         """Follow new curvature. Only `free` columns will move together."""
         objective, l2 = self.objective, self.objective.penalty.l2[:-1]
         moments, class_shares = findings
@@ -61,8 +61,14 @@ class Preconditioner:
         by_class = class_shares[:, None] if class_shares.max() > 2 * class_shares.min() else np.ones((1, 1))
         self.diagonal = np.append(by_class * spread + l2, by_class * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
-        self.scale = self.diagonal**-0.5
+        # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.
+        self.scale = np.maximum(self.diagonal, np.abs(self.centred(slope)).max(axis=0) * self.span / 4) ** -0.5
+        self.squares = np.append(moments.squares, np.inf)
         self.l2 = objective.penalty.l2
+
+    def faded(self, level: float) -> Array:
+        """The columns with less curvature than `level` times that of a single ordinary row."""
+        return self.squares < level * self.objective.data.total_weight / self.objective.n_rows * self.span**2
 
     def suits(self, penalty: Penalty) -> bool:
         """Whether the L2 term has changed little, next to the curvature, since the last update."""

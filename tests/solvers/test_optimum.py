@@ -98,11 +98,12 @@ def test_many_classes(classes, dtype):
 
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
 @pytest.mark.parametrize("size", [1e5, 1e9, 1e15])
-def test_an_outlier_does_not_hide_its_column(solver, size):
+@pytest.mark.parametrize("C", [1, np.inf])
+def test_an_outlier_does_not_hide_its_column(solver, size, C):
     X, y = make_dense(3000, 4)
-    clean = LogisticRegression().fit(X, y)
+    clean = LogisticRegression(C=C).fit(X, y)
     X[1501, 0], y[1501] = size * np.sign(clean.coef_[0, 0]), 1
-    model = LogisticRegression(solver=solver).fit(X, y)
+    model = LogisticRegression(C=C, solver=solver).fit(X, y)
     np.testing.assert_allclose(model.coef_, clean.coef_, atol=0.01)
 
 
