@@ -4,42 +4,15 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from scipy import optimize
 
 import fastlogreg
 import reference
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, SGDLogisticRegression
 
+from .checks import assert_near_optimal, assert_optimal
 from .data import estimator_reference, load
 from .timing import Case
-
-
-def assert_optimal(X, y, model, weight=None):
-    assert model.converged_
-    solution = X, y, model.coef_, model.intercept_, model.C, model.l1_ratio, weight
-    dense_newton_fits = not model.l1_ratio and model.coef_.size <= 200
-    gap = reference.gap(model, X, y, weight) if dense_newton_fits else scipy_gain(*solution)
-    assert gap < 1e-6 * reference.objective(*solution)
-
-
-def scipy_gain(X, y, coef, intercept, C, l1_ratio, weight=None):
-    """How far SciPy can lower the objective from here. Coefficients are split by sign, to make L1 smooth."""
-    used = np.unique(X.indices) if sp.issparse(X) else slice(None)
-    X, coef = X[:, used], coef[:, used]
-    start = np.concatenate([np.maximum(coef, 0), np.maximum(-coef, 0)], axis=None)
-
-    def value_and_gradient(parts):
-        w = np.subtract(*parts.reshape(2, *coef.shape))
-        loss, residuals, _ = reference.loss_and_residuals(X, y, w, intercept, weight)
-        grad = (X.T @ residuals).T + (1 - l1_ratio) * w / C
-        penalty = l1_ratio * parts.sum() + (1 - l1_ratio) * (w**2).sum() / 2
-        return loss + penalty / C, np.concatenate([grad, -grad], axis=None) + l1_ratio / C
-
-    bounds, options = optimize.Bounds(0, np.inf), {"maxiter": 10, "maxcor": 3, "ftol": 0}
-    end = optimize.minimize(value_and_gradient, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
-    return value_and_gradient(start)[0] - end.fun
 
 
 def fit(X, y, weighted=False, **options):
@@ -82,6 +55,36 @@ def predict_table(X, y):
     return partial(model.predict_proba, frame), lambda result: assert_allclose(result[:, 1:], expected)
 
 
+def chunks_of(X, y):
+    step = len(y) // 4
+    return [(X[start : start + step], y[start : start + step]) for start in range(0, len(y), step)]
+
+
+def sgd_fit(X, y, chunked=False, **options):
+    def call():
+        model = SGDLogisticRegression(random_state=0, **options)
+        return model.fit_chunks(chunks) if chunked else model.fit(X, y)
+
+    chunks = chunks_of(X, y)
+    return call, partial(assert_near_optimal, X, y)
+
+
+def sgd_partial_fit(X, y):
+    def call():
+        model = SGDLogisticRegression(random_state=0)
+        for chunk in chunks:
+            model.partial_fit(*chunk, classes=classes)
+        return model
+
+    chunks, classes = chunks_of(X, y), np.unique(y)
+    return call, partial(assert_near_optimal, X, y, share=0.5)
+
+
+def to_sklearn(X, y):
+    model = LogisticRegression().fit(X, y)
+    return model.to_sklearn, lambda twin: assert_allclose(twin.predict_proba(X), model.predict_proba(X))
+
+
 def naive_bayes(X, y):
     means = np.array([X[y == label].mean(axis=0) for label in (0, 1)])
     coef = (means[1] - means[0]) / (X - means[y]).var(axis=0)
@@ -101,6 +104,11 @@ TABLE = {
     **{m: (partial(predict, m), "row large") for m in ("decision_function", "predict", "predict_log_proba", "score")},
     "fit-table": (fit_table, "small large"),
     "predict_proba-table": (predict_table, "small large"),
+    "sgd-fit": (sgd_fit, "small large classes csr"),
+    "sgd-fit-elastic-net": (partial(sgd_fit, l1_ratio=0.5), "csr-medium"),
+    "sgd-fit_chunks": (partial(sgd_fit, chunked=True), "small large"),
+    "sgd-partial_fit": (sgd_partial_fit, "small large csr"),
+    "to_sklearn": (to_sklearn, "small"),
     "naive_bayes_weights": (naive_bayes, "small large"),
 }
 

@@ -6,7 +6,7 @@ import reference
 from fastlogreg import LogisticRegression
 
 from .baseline import judge
-from .estimator_cases import scipy_gain
+from .checks import scipy_gain
 
 SAVED = {"ratio": 2.0, "passes": 5.0, "workload": ""}
 
