@@ -115,9 +115,9 @@ def test_cython_builds_for_older_processors(backend, level, build):
     if importlib.import_module("fastlogreg_kernels._cython").cpu_level <= level:
         pytest.skip("this processor cannot run that build, or runs it in the other tests")
     prelude = f"""
-from fastlogreg_kernels import _cython, backends
+from fastlogreg_kernels import _cython, backends, {build} as wanted
 _cython.cpu_level = {level}
-assert backends.LOADERS["cython"]().map_sigmoid.__module__ == "fastlogreg_kernels.{build}"
+assert backends.LOADERS["cython"]().map_sigmoid is wanted.map_sigmoid
 """
     check_answers(prelude, "not million and not threads", FASTLOGREG_BACKEND="cython")
 
