@@ -9,7 +9,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from .data import Array
 from .data.schema import Column, Schema, is_plain, level_name, term_ranges
@@ -42,8 +42,8 @@ def _encoder(schema: Schema) -> tuple[ColumnTransformer, Array]:
     for as_is, names in groupby(schema, lambda name: is_plain({name: schema[name]})):
         for k, name in enumerate(names):
             column, own = schema[name], [-1] * schema[name]["reference"] + list(ranges[name])
-            if as_is:
-                steps += [("passthrough", [])] * (k == 0)
+            if as_is:  # this scaler changes nothing, and unlike "passthrough" takes Arrow
+                steps += [(StandardScaler(with_mean=False, with_std=False), [])] * (k == 0)
                 steps[-1][1].append(name)
                 example[name] = [0.0, 0.0]
             elif column["kind"] == "number":  # the imputer learns its fill, and whether to add an indicator

@@ -50,7 +50,7 @@ def test_tiny_values(store):
     tiny = store(X * [1e-208, 1, 1])
     without = LogisticRegression().fit(X[:, 1:], y).predict_proba(X[:, 1:])
     assert_allclose(LogisticRegression().fit(tiny, y).predict_proba(tiny), without, atol=1e-7)
-    for options in [{"C": np.inf}] + [{"standardize": True}] * (store is np.asarray):
+    for options in {"C": np.inf}, {"standardize": True}:
         expected = LogisticRegression(**options).fit(X, y).coef_ * [1e208, 1, 1]
         assert_allclose(LogisticRegression(**options).fit(tiny, y).coef_, expected, rtol=1e-6)
 
@@ -83,7 +83,7 @@ def test_duplicate_columns_without_a_penalty(store, n, classes):
     assert_allclose(model.predict_proba(doubled), LogisticRegression(C=np.inf).fit(X, y).predict_proba(X), atol=1e-4)
 
 
-@pytest.mark.parametrize("d", [60])
+@pytest.mark.parametrize("d", [60, 300, 5000])
 def test_more_columns_than_rows_without_a_penalty(store, d):
     X, y = make_dense(40, d)
     with pytest.warns(ConvergenceWarning, match=r"separated.*more terms than rows"):

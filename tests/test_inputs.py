@@ -135,6 +135,7 @@ LABELS = {
     "polars": pl.Series(WORDS),
     "polars-enum": pl.Series(WORDS, dtype=pl.Enum(["yes", "no"])),
     "polars-booleans": pl.Series(Y > 0),
+    "arrow-array": pa.array(WORDS.tolist()),
     "arrow": pa.chunked_array([WORDS.tolist()]),
 }
 

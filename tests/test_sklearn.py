@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -121,7 +122,7 @@ def test_export_of_numbers(estimator, classes):
         assert_array_equal(exported.predict(data), estimator.predict(data))
 
 
-@pytest.mark.parametrize("convert", [lambda df: df, pd.DataFrame.convert_dtypes, pl.from_pandas])
+@pytest.mark.parametrize("convert", [lambda df: df, pd.DataFrame.convert_dtypes, pl.from_pandas, pa.table])
 @pytest.mark.parametrize(("C", "classes"), [(1, 2), (np.inf, 3)])
 @pytest.mark.parametrize("missing", ["error", "indicator"])
 def test_export_of_categories(convert, C, classes, missing):

@@ -26,6 +26,7 @@ LIBRARIES = {
     "pandas-nullable": lambda df: df.convert_dtypes(),
     "pandas-arrow": lambda df: pa.Table.from_pandas(df).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": lambda df: pl.from_pandas(df, schema_overrides={"size": pl.Enum(SIZES)}),
+    "arrow-batch": pa.RecordBatch.from_pandas,
     "arrow": lambda df: pa.concat_tables(pa.Table.from_pandas(part) for part in (df[:7], df[7:])),
 }
 TERMS = ["income", "size[small]", "size[medium]", "size[large]", "member"]

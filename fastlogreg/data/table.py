@@ -28,14 +28,20 @@ class Codes(NamedTuple):
 def is_table(X: Any) -> bool:
     if nw.dependencies.is_polars_lazyframe(X):
         raise TypeError("X is a lazy frame. Call its collect() first.")
-    return nw.dependencies.is_into_dataframe(X)
+    return nw.dependencies.is_into_dataframe(_unbatched(X))
+
+
+def _unbatched(X: Any) -> Any:
+    """narwhals takes Arrow's tables, but not the record batches that its readers yield."""
+    pa = nw.dependencies.get_pyarrow()
+    return pa.Table.from_batches([X]) if pa and isinstance(X, pa.RecordBatch) else X
 
 
 class Table:
     """Columns by position. Each is factorised at most once."""
 
     def __init__(self, X: Any) -> None:
-        self.source = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True)
+        self.source = X if isinstance(X, np.ndarray) else nw.from_native(_unbatched(X), eager_only=True)
         self.shape: tuple[int, int] = self.source.shape
         if 0 in self.shape:
             raise ValueError(f"X has {self.shape[0]} sample(s) and {self.shape[1]} feature(s), but needs at least one.")
