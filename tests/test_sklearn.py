@@ -21,11 +21,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastlogreg import LogisticRegression, SGDLogisticRegression
+from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression
 from reference import gap, make_dense
 from sample_tables import make_table
 
-ESTIMATORS = [LogisticRegression(), SGDLogisticRegression(random_state=0)]
+ESTIMATORS = [LogisticRegression(), LogisticRegressionCV(Cs=[0.1, 10], cv=3), SGDLogisticRegression(random_state=0)]
 
 
 @pytest.fixture(params=ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
