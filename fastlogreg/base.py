@@ -108,16 +108,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _params(self) -> Array:
         return np.concatenate((self.coef_, self.intercept_[:, None]), axis=1, dtype=np.float64)
 
-    def _store(self, X: Any, classes: Array, params: Array) -> None:
-        """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was.
-
-        `X` is best the dataset that was fitted: a raw table has to be read again, and says nothing of offsets.
-        """
-        if isinstance(X, Dataset):
-            schema, self._has_offset = schema_of(X.features), bool(len(X.offset))
-        else:
-            schema = None if as_table(X, self.missing) is None else schema_of(self._features(X))
-        self._schema = schema
+    def _store(self, data: Dataset, classes: Array, params: Array) -> None:
+        """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was."""
+        schema = self._schema = schema_of(data.features)
+        self._has_offset = bool(len(data.offset))
         self.n_features_in_ = params.shape[1] - 1 if schema is None else len(schema)
         self.__dict__.pop("feature_names_in_", None)
         if schema and isinstance(next(iter(schema)), str):

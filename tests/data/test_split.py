@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, LogisticRegressionCV
 from fastlogreg.data import Dense, Frame, Sparse
 from fastlogreg.data.features import finish_grams, new_grams
 from fastlogreg.data.split import Split
@@ -44,6 +44,14 @@ def test_fit_equals_one_hot(options, n, levels, classes):
     )
     assert ours == pytest.approx(theirs, rel=1e-6)
     assert_allclose(model.decision_function(df).reshape(n, -1), X @ model.coef_.T + model.intercept_, atol=1e-8)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_cross_validation_equals_one_hot(l1_ratio):
+    df, X, y = make_wide_table(3000, 150, 2)
+    model, plain = (LogisticRegressionCV(Cs=4, l1_ratios=[l1_ratio], cv=3).fit(data, y) for data in (df, X))
+    assert pytest.approx(plain.C_) == model.C_
+    assert_allclose(model.predict_proba(df), plain.predict_proba(X), atol=2e-3)
 
 
 def test_missing_numbers():
