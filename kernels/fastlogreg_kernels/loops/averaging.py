@@ -35,6 +35,7 @@ ROW_INERTIA = 0
 ROW_SCALE = 1
 ROW_SUMS = 2
 BATCH = 8  # the most rows in one step
+CACHED_LINES = 100_000  # beyond this, a sparse row's part of the state is prefetched
 
 # `dials` holds what the kernels advance, and then what they only read.
 D_ROWS = 0
@@ -197,6 +198,44 @@ def averaging_steps_dense(
     return loss
 
 
+@helper
+def row_score(
+    values: RealPointer,
+    columns: IntegerPointer,
+    size: Index,
+    lines: Pointer,
+    k: Index,
+    classes: Index,
+    l1: float,
+    l2: float,
+) -> float:
+    score: float = 0.0
+    if l1 == 0.0:
+        for e in range(size):
+            line: Pointer = at(lines, int(columns[e]) * (ROW_SUMS + 2 * classes))
+            score += values[e] * line[ROW_SUMS + k] / (line[ROW_INERTIA] + l2 * line[ROW_SCALE] * line[ROW_SCALE])
+    else:
+        for e in range(size):
+            line = at(lines, int(columns[e]) * (ROW_SUMS + 2 * classes))
+            score += values[e] * coefficient(line, line[ROW_SUMS + k], l1, l2)
+    return score
+
+
+@helper
+def row_step(
+    values: RealPointer,
+    columns: IntegerPointer,
+    size: Index,
+    lines: PointerOut,
+    k: Index,
+    classes: Index,
+    move: float,
+    age: float,
+) -> None:
+    for e in range(size):
+        add_step(at(lines, int(columns[e]) * (ROW_SUMS + 2 * classes)), k, classes, move * values[e], age)
+
+
 @kernel
 def averaging_steps_csr(
     data: Reals,
@@ -214,6 +253,7 @@ def averaging_steps_csr(
 ) -> float:
     """As `averaging_steps_dense`. `scratch` holds BATCH values a class."""
     steps, classes = order.shape[0], (state.shape[1] - ROW_SUMS) // 2
+    lines: PointerOut = row(state, 0)
     z: PointerOut = at(scratch, 0)
     loss: float = 0.0
     batch = int(dials[D_BATCH])
@@ -225,25 +265,27 @@ def averaging_steps_csr(
         for i in range(n):
             prefetch_row(data, indices, indptr, order, first + i)
             r, following = order[first + i], order[min(first + i + 2, steps - 1)]
+            if state.shape[0] * classes > CACHED_LINES:
+                for e in range(indptr[following], indptr[following + 1]):
+                    prefetch(lines, indices[e] * state.shape[1] + ROW_SUMS)
             values: RealPointer = at(data, indptr[r])
             columns: IntegerPointer = at(indices, indptr[r])
-            for e in range(indptr[following], indptr[following + 1]):
-                prefetch(row(state, indices[e]), ROW_SUMS)
-            for k in range(classes):
-                score: float = 0.0
-                for e in range(indptr[r + 1] - indptr[r]):
-                    line: PointerOut = row(state, columns[e])
-                    score += values[e] * coefficient(line, line[ROW_SUMS + k], l1, l2)
-                z[k * BATCH + i] += score
+            size = indptr[r + 1] - indptr[r]
+            if classes == 1:  # constant arguments give tighter loops
+                z[i] += row_score(values, columns, size, lines, 0, 1, l1, l2)
+            else:
+                for k in range(classes):
+                    z[k * BATCH + i] += row_score(values, columns, size, lines, k, classes, l1, l2)
         loss += batch_loss(z, classes, y, weight, offset, order, first, n)
         age: float = end_batch(z, classes, n, state, centred, centres, dials)
         for i in range(n):
             r = order[first + i]
-            values, columns = at(data, indptr[r]), at(indices, indptr[r])
-            for k in range(classes):
-                move: float = z[k * BATCH + i]
-                for e in range(indptr[r + 1] - indptr[r]):
-                    add_step(row(state, columns[e]), k, classes, move * values[e], age)
+            values, columns, size = at(data, indptr[r]), at(indices, indptr[r]), indptr[r + 1] - indptr[r]
+            if classes == 1:
+                row_step(values, columns, size, lines, 0, 1, z[i], age)
+            else:
+                for k in range(classes):
+                    row_step(values, columns, size, lines, k, classes, z[k * BATCH + i], age)
     return loss
 
 

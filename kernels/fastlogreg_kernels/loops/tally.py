@@ -8,8 +8,8 @@ from math import sqrt
 
 from .averaging import ROW_INERTIA, ROW_SCALE, ROW_SUMS, coefficient
 from .compiler import helper, kernel
-from .primitives import LANES, at, larger, load, row, smaller, splat, stack, store, total
-from .types import Index, Integers, Lanes, Matrix, PointerOut, Reals, TableOut, Vector
+from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, stack, store, total
+from .types import Index, IntegerPointer, Integers, Lanes, Matrix, PointerOut, RealPointer, Reals, TableOut, Vector
 
 T_PIVOT = 0
 T_WEIGHT = 1
@@ -20,6 +20,7 @@ T_HIGH = 5
 T_CENTRE = 6
 T_SHARE = 7  # the column's part of the rows' summed squared length, as the steps see it
 TALLY_TILE = 64
+DRIFT = 1.2345  # a column keeps its step until its squares change this much; odd, so that counts never tie
 TALLY_LIMIT = 1e200  # on the summed squares of one call's values
 
 
@@ -87,6 +88,7 @@ def tally_dense(X: Matrix, weight: Vector, tally: TableOut) -> bool:
 def tally_csr(data: Reals, indices: Integers, indptr: Integers, weight: Vector, tally: TableOut) -> bool:
     """As `tally_dense`. A row must name each column at most once."""
     n = indptr.shape[0] - 1
+    records: PointerOut = row(tally, 0)
     size: float = 0.0
     for k in range(indptr[0], indptr[n], LANES):
         values: Lanes = load(at(data, 0), k, indptr[n] - k)
@@ -95,11 +97,17 @@ def tally_csr(data: Reals, indices: Integers, indptr: Integers, weight: Vector, 
         return False
     for i in range(n):
         s: float = weight[i] if weight.shape[0] else 1.0
-        for k in range(indptr[i], indptr[i + 1]):
-            if s > 0.0 and data[k] != 0.0:
-                record: PointerOut = row(tally, indices[k])
-                record[T_PIVOT] = data[k] if record[T_PIVOT] == 0.0 else record[T_PIVOT]
-                x: float = data[k] - record[T_PIVOT]
+        entries: RealPointer = at(data, indptr[i])
+        columns: IntegerPointer = at(indices, indptr[i])
+        ahead = min(24, indptr[n] - indptr[i + 1])
+        for k in range(indptr[i + 1] - indptr[i] if s > 0.0 else 0):
+            prefetch(records, 8 * int(columns[k + ahead]))
+            value: float = entries[k]
+            if value != 0.0:
+                record: PointerOut = at(records, 8 * int(columns[k]))
+                if record[T_PIVOT] == 0.0:
+                    record[T_PIVOT] = value
+                x: float = value - record[T_PIVOT]
                 add_to_tally(record, s, s * x, s * x * x, x, x)
     return True
 
@@ -134,6 +142,9 @@ def rescale_columns(columns: Integers, tally: TableOut, state: TableOut, weight:
         if record[T_WEIGHT] < weight * (1.0 - 1e-10):
             squares += (weight - record[T_WEIGHT]) * centre * centre
             reach = max(reach, abs(centre))
+        present: float = line[ROW_INERTIA] / (reach + 1e-200)
+        if record[T_SHARE] > 0.0 and present * present <= squares * DRIFT and squares <= present * present * DRIFT:
+            continue
         inertia: float = sqrt(max(squares, 0.0)) * reach
         share: float = squares / inertia if inertia > 1e-200 else 0.0
         if share == 0.0:  # a constant column, on which centring leaves only rounding
