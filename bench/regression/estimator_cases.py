@@ -1,6 +1,7 @@
 """The calls of `fastlogreg`. To add one, add a line to `TABLE`."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import fastlogreg
 import reference
-from fastlogreg import LogisticRegression, SGDLogisticRegression
+from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression
 
 from .checks import assert_near_optimal, assert_optimal
 from .data import estimator_reference, load
@@ -85,6 +86,39 @@ def to_sklearn(X, y):
     return model.to_sklearn, lambda twin: assert_allclose(twin.predict_proba(X), model.predict_proba(X))
 
 
+def path(X, y):
+    def check(path):
+        assert path.converged.all()
+        for i in (3, -1):
+            point = {"coef_": path.coefs[i], "intercept_": path.intercepts[i], "C": path.Cs[i]}
+            assert_optimal(X, y, SimpleNamespace(converged_=True, l1_ratio=1.0, **point))
+
+    return partial(fastlogreg.logistic_path, X, y, Cs=np.geomspace(0.01, 0.3, 10)), check
+
+
+def cross_validate(X, y):
+    def check(model):
+        assert_optimal(X, y, SimpleNamespace(**vars(model), C=model.C_, l1_ratio=model.l1_ratio_))
+
+    return lambda: LogisticRegressionCV(Cs=[0.01, 0.1, 1.0], cv=3).fit(X, y), check
+
+
+def summary(X, y):
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    A, p = np.column_stack([np.ones(len(y)), X]), model.predict_proba(X).prod(axis=1)
+    errors = np.sqrt(np.linalg.inv((A.T * p) @ A).diagonal())
+    return partial(model.summary, X, y), lambda result: assert_allclose(result.std_err, errors, rtol=1e-5)
+
+
+def firth(X, y):
+    def check(model):
+        A, p = np.column_stack([np.ones(len(y)), X]), model.predict_proba(X)[:, 1]
+        leverage = p * (1 - p) * ((A @ np.linalg.inv((A.T * (p * (1 - p))) @ A)) * A).sum(axis=1)
+        assert_allclose(A.T @ (y - p + leverage * (0.5 - p)), 0, atol=1e-3)
+
+    return lambda: LogisticRegression(C=np.inf, firth=True).fit(X, y), check
+
+
 def naive_bayes(X, y):
     means = np.array([X[y == label].mean(axis=0) for label in (0, 1)])
     coef = (means[1] - means[0]) / (X - means[y]).var(axis=0)
@@ -108,6 +142,8 @@ TABLE = {
     "sgd-fit-elastic-net": (partial(sgd_fit, l1_ratio=0.5), "csr-medium"),
     "sgd-fit_chunks": (partial(sgd_fit, chunked=True), "small large"),
     "sgd-partial_fit": (sgd_partial_fit, "small large csr"),
+    "logistic_path": (path, "small wide csr-medium"),
+    "cross-validation": (cross_validate, "small large"),
     "to_sklearn": (to_sklearn, "small"),
     "naive_bayes_weights": (naive_bayes, "small large"),
 }

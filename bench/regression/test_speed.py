@@ -49,9 +49,9 @@ def run(benchmark, request, pytestconfig):
         if benchmark.disabled:
             return
         seconds, ratio = measure(case, benchmark)
-        row = benchmark.extra_info
+        row, passes = benchmark.extra_info, getattr(result, "n_passes_", getattr(result, "n_passes", None))
         row.update(seconds=seconds, ratio=ratio, reference=case.reference.__name__, workload=workload)
-        row.update(throughput=case.values / seconds, passes=getattr(result, "n_passes_", None), first_call=first_call)
+        row.update(throughput=case.values / seconds, passes=passes, first_call=first_call)
         request.node.user_properties.append(("speed", row))
         if fault := baseline.settle(pytestconfig, request.node.name, row, lambda: measure(build())[1]):
             pytest.fail(fault, pytrace=False)
