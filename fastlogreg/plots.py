@@ -103,7 +103,7 @@ def odds_ratios(
     ax.set_xlabel(f"Odds ratio for one unit, with its {100 * level:g}% interval")
     decades = np.ptp(np.log10(ax.get_xlim()))
     ticks = LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
-    ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if decades < 1 else ticks)
+    ax.xaxis.set_major_locator(MaxNLocator(10, steps=[1, 2, 5, 10]) if decades < 1 else ticks)
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     ax.xaxis.set_minor_locator(NullLocator())
     ax.grid(axis="y", color="0.92")

@@ -36,7 +36,7 @@ class InferenceMixin(LinearClassifier):
         groups: Any = None,
         alpha: float = 0.05,
         base_class: Any = None,
-        profile: bool = True,
+        profile: bool | None = None,
     ) -> Summary:
         """Standard errors, p-values, intervals and tests, for a fit with `C=np.inf` or `firth=True`.
 
@@ -54,8 +54,9 @@ class InferenceMixin(LinearClassifier):
             Intervals cover 1 - alpha.
         base_class : label or None
             The class that a multinomial model's others are compared with; by default the first.
-        profile : bool
+        profile : bool or None
             For Firth's method: profile-likelihood intervals and p-values, or else Wald's, which are much cheaper.
+            None gives profiles, but asks for a choice if they would take minutes.
         """
         check_is_fitted(self, "coef_")
         record = self._record

@@ -33,7 +33,7 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     # Row j turns the free entries of theta into coefficient j.
     readers = loss.to_params(objective.whole(np.eye(len(free)))).T
     conf_int = p_value = None
-    if request.profile:
+    if request.profile or request.profile is None:
         conf_int, p_value = np.full((*params.shape, 2), np.nan), np.full(params.shape, np.nan)
         for j in free[marks[free] == ""]:
             conf_int[0, j] = [

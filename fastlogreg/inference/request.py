@@ -10,6 +10,7 @@ from ..solvers import Fit, Settings
 
 MAX_UNKNOWNS = 5000  # the covariance matrix then takes 200 MB
 MAX_CLASSES = 100  # the Hessian costs a Gram matrix for each pair of classes
+PROFILE_WORK = 3e10  # rows times the cube of the terms, beyond which profiles take minutes
 
 COV_TYPE = rules.NONE | rules.one_of(["classical", "HC0", "HC1", "cluster"])
 WEIGHT_TYPE = rules.NONE | rules.one_of(["frequency", "sampling"])
@@ -80,7 +81,7 @@ class Request(NamedTuple):
     groups: Array | None  # each row's cluster number
     alpha: float
     base: int  # the number of the class that the others are compared with
-    profile: bool
+    profile: bool | None
 
     @classmethod
     def checked(
@@ -90,14 +91,14 @@ class Request(NamedTuple):
         groups: Any,
         alpha: float,
         base_class: Any,
-        profile: bool,
+        profile: bool | None,
         classes: Array,
         firth: bool,
     ) -> "Request":
         COV_TYPE.check("cov_type", cov_type)
         WEIGHT_TYPE.check("weight_type", weight_type)
         ALPHA.check("alpha", alpha)
-        rules.FLAG.check("profile", profile)
+        (rules.NONE | rules.FLAG).check("profile", profile)
         cov_type = cov_type or (
             "cluster" if groups is not None else "HC0" if weight_type == "sampling" else "classical"
         )
@@ -121,6 +122,12 @@ class Request(NamedTuple):
             raise ValueError("Clustered errors and Firth's method need the data in memory, not in chunks or on Dask.")
         if self.groups is not None and len(self.groups) != data.features.shape[0]:
             raise ValueError(f"groups must have {data.features.shape[0]} values, one a row, not {len(self.groups)}.")
+        n, d = data.features.shape
+        if record["firth"] and self.profile is None and n * d**3 > PROFILE_WORK:
+            raise ValueError(
+                f"Profile intervals for {d} terms on {n:,} rows would take minutes or more. Pass profile=True to wait"
+                " for them, or profile=False for Wald's, which are close for terms with many events."
+            )
 
     def check_weights(self, weighted: bool) -> None:
         if weighted and self.weight_type is None:
