@@ -47,7 +47,7 @@ class SGDLogisticRegression(LinearClassifier):
     l1_ratio, fit_intercept, class_weight, standardize, missing
         As in `LogisticRegression`.
     learning_rate : "auto", "invscaling" or "constant"
-        "invscaling" falls with the root of the rows stepped through. "auto" also falls when an epoch gains little.
+        "invscaling" falls with the root of the rows stepped through. "auto" also adapts to what each epoch gains.
     eta0 : float or "auto"
         The first step. "auto" gives each column its own, from the data. A number is shared by all, in raw units.
     average : bool
@@ -272,6 +272,10 @@ class SGDLogisticRegression(LinearClassifier):
         self.n_iter_, self.history_ = np.array([len(run.history["loss"])], np.int32), run.history
         if run.outcome is Outcome.DIVERGED:
             warnings.warn(DIVERGED, ConvergenceWarning, stacklevel=3)
+        elif len(swamped := run.learner.swamped_columns()):
+            self.converged_, name = False, self.term_names_[swamped[0]]
+            message = f"An extreme outlier in {name!r} keeps SGD from learning it. Clip it, or use LogisticRegression."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         elif not self.converged_ and self.tol is not None:
             message = "SGD reached max_iter before it settled. Raise max_iter, or use LogisticRegression."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -164,6 +164,8 @@ def test_failure_is_never_silent():
     assert np.isfinite(model.coef_).all()
     with pytest.warns(ConvergenceWarning, match="worse than"):
         stream(sgd(eta0=1.0), X, y, 1)
+    with pytest.warns(ConvergenceWarning, match="outlier in 'x0'"):
+        assert not sgd().fit(np.vstack([X[1:], X[:1] + 1e10 * np.eye(11)[0]]), y).converged_
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         sgd(max_iter=1).fit(X, y)
     with pytest.raises(ValueError, match="too large"):

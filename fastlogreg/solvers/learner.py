@@ -16,11 +16,12 @@ from ..data.stepping import Rows
 
 INERTIA, SCALE, SUMS = range(3)
 ROWS, CLOCK, AVERAGED, CLOCK_LAG, RATE = range(5)
-PIVOT, WEIGHT, SUM, SQUARES, CENTRE = 0, 1, 2, 3, 6
+PIVOT, WEIGHT, SUM, SQUARES, CENTRE, SHARE = 0, 1, 2, 3, 6, 7
 BATCH = 8
 
 FIRST_STEP = 4.0  # over the mean squared length of a row
 LATE_STEP = 6.0  # over the root of the rows stepped through
+REMEMBERED = 0.7  # the part of the clock that is kept from one epoch to the next
 CENTRED = 0.1  # a column is centred if its squared mean is this part of its mean square; so is a tenth of it non-zero
 
 
@@ -135,6 +136,13 @@ class Learner:
         self.dials[RATE:] = rate * self.damping, fade, *penalty, plan.fit_intercept, batch
         self.average = plan.average
 
+    def swamped_columns(self) -> Array:
+        """Those in which one value outweighs a hundred others or more, so that their steps are too short for these."""
+        mean_weight, share = self.weight / self.n_rows, self.tally[:, SHARE]  # a share is sqrt(squares) / largest value
+        return np.flatnonzero(
+            (self.tally[:, WEIGHT] > 100 * mean_weight) & (share > 0) & (share**2 < 1.02 * mean_weight)
+        )
+
     def start_at(self, intercepts: Array) -> None:
         self.state[-1, SUMS : SUMS + len(intercepts)] = intercepts * self.state[-1, INERTIA]
 
@@ -145,8 +153,8 @@ class Learner:
         return rows.step_through(order, n_scores, self.state, self.centred, self.centres, self.dials, scratch)
 
     def forget(self) -> None:
-        """Restart the average, and halve what old gradients count for against the penalty."""
-        compiled.forget_past(self.state, self.dials, 0.5)
+        """Restart the average, and lessen what old gradients count for against the penalty."""
+        compiled.forget_past(self.state, self.dials, REMEMBERED)
 
     def params(self) -> Array:
         """(scores, columns + 1) in the data's own units, with the intercepts last."""

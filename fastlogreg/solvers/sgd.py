@@ -21,7 +21,8 @@ from .objective import SCORES_PER_BLOCK
 
 SHUFFLED_RUNS = 20_000  # after its first shuffle, a long order is shuffled in this many runs
 SMALL_BATCH = 256  # on a stream, this many rows are taken in their own order
-JITTER = 0.3  # the steps shrink once an epoch gains less than this part of what their noise costs
+JITTER = 0.05  # the steps shrink once an epoch gains less than this part of what their noise costs
+BOLD = 0.35  # and they grow if it gains more than this part
 EXCESS_LOSS = 100  # a stream has diverged once its loss has run this far above twice that of a blind guess
 
 
@@ -112,8 +113,8 @@ def fit(parts: Parts, plan: Plan, stopping: Stopping, shuffle: bool, seed: int, 
             if stopping.tol is not None:
                 stale = 0 if gain > stopping.tol * score else stale + 1
                 jitter = loss - trained / learner.n_rows  # what the steps' noise costs
-                if plan.learning_rate == "auto" and (stale or gain < JITTER * jitter):
-                    learner.damping /= 2 if stale else 1 + learner.damping
+                if plan.learning_rate == "auto" and gain < inf:
+                    learner.damping = _next_damping(learner.damping, gain, jitter, bool(stale))
                     learner.set_dials(plan)
             if watch:
                 watch(value, records[-1][1] * value)
@@ -127,6 +128,15 @@ def fit(parts: Parts, plan: Plan, stopping: Stopping, shuffle: bool, seed: int, 
     names = ["objective", "gap", "loss"] + ["held_out_loss"] * bool(stopping.held_out)
     learner.damping = 1.0  # for the new rows of a later partial_fit
     return Run(learner, kept, outcome, dict(zip(names, np.array(records).T.copy(), strict=False)), passes)
+
+
+def _next_damping(damping: float, gain: float, jitter: float, stale: bool) -> float:
+    """The factor on the steps: it falls when their noise outweighs an epoch's gain, and rises when they are timid."""
+    if stale:
+        return damping / 2
+    if gain < JITTER * jitter:
+        return damping / (1 + min(damping, 1))
+    return min(2 * damping, 1e3) if gain > BOLD * jitter else damping
 
 
 def _first_pass(parts: Parts, plan: Plan, seed: int) -> tuple[Learner, Array, float, bool]:
