@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,13 +86,16 @@ class Dataset:
         """Small data are cut into a block, and converted if need be, only once."""
         return self.block(slice(0, len(self.y))) if self.features.work < 400_000 else None
 
+    def sum(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> Result:
+        return combine(self.map(task, effort, *row_limits))
+
     def moments(self, frame: Frame, weigh: Callable[[Block], Array] | None = None) -> Moments:
         """The columns' moments under the row weights, times `weigh(block)` if that is given."""
 
         def weighted(block: Block) -> tuple[Features, Array]:
             return block.features, block.weighted(weigh(block) if weigh else np.ones(len(block.y)))
 
-        return merge_moments(self.map(lambda blocks: self.features.moments(map(weighted, blocks), frame), 2))
+        return self.sum(lambda blocks: moments_of(map(weighted, blocks), frame), 2)
 
     def gram(self, frame: Frame) -> Array:
         """The Gram matrix of the columns and the intercept, under the row weights."""
@@ -103,7 +107,14 @@ class Dataset:
                 block.features.add_gram(np.arange(n), block.weighted(np.ones(n)), frame, grams[0], span)
             return grams
 
-        return finish_grams(np.sum(self.map(collect, 4, len(frame.unit)), axis=0), frame)[0]
+        return finish_grams(self.sum(collect, 4, len(frame.unit)), frame)[0]
+
+    def landmarks(self, size: int) -> tuple[Array, Array]:
+        """`Features.landmarks` of about `size` rows."""
+        return self.features.landmarks(self.draw(size)[0])
+
+    def canonical(self) -> "Dataset":
+        return replace(self, features=self.features.canonical())
 
     def draw(self, size: int) -> tuple[Array, Array]:
         """About `size` rows, spread over the data in proportion to weight, and the weight each stands for."""
@@ -152,9 +163,19 @@ def thin(weight: Array, reach: Array, size: float, uniform: float, seed: int) ->
     return rows[:count], weights[:count]
 
 
-def merge_moments(parts: list[Moments]) -> Moments:
-    merged = parts[0]
-    for part in parts[1:]:
-        sums = merged.total + part.total, merged.sums + part.sums, merged.squares + part.squares
-        merged = Moments(*sums, np.maximum(merged.span, part.span))
-    return merged
+def moments_of(weighted_blocks: Iterator[tuple[Features, Array]], frame: Frame) -> Moments:
+    first = next(weighted_blocks)
+    return first[0].moments(chain([first], weighted_blocks), frame)
+
+
+def combine(results: list[Any]) -> Any:
+    """The sum of the results of tasks: numbers, arrays, tuples of them, or whatever has a method `combined`."""
+    total = results[0]
+    for result in results[1:]:
+        if hasattr(total, "combined"):
+            total = total.combined(result)
+        elif isinstance(total, tuple):
+            total = getattr(total, "_make", tuple)(combine([*pair]) for pair in zip(total, result, strict=True))
+        elif total is not None:
+            total += result
+    return total

@@ -39,6 +39,10 @@ class Moments(NamedTuple):
     squares: Array
     span: Array
 
+    def combined(self, other: "Moments") -> "Moments":
+        sums = self.total + other.total, self.sums + other.sums, self.squares + other.squares
+        return Moments(*sums, np.maximum(self.span, other.span))
+
 
 class Features(ABC):
     shape: tuple[int, int]
@@ -112,7 +116,7 @@ class Features(ABC):
 
     @abstractmethod
     def moments(self, weighted_blocks: Iterator[tuple[Self, Array]], frame: Frame) -> Moments:
-        """The moments over some of this matrix's blocks, each with its row weights."""
+        """The moments over blocks of this kind and width, each with its row weights."""
 
     @abstractmethod
     def reach(self, frame: Frame) -> Array:

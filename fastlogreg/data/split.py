@@ -11,7 +11,6 @@ import scipy.sparse as sp
 
 from fastlogreg_kernels.checks import NO_TABLE, csr_parts, row_major
 
-from .dataset import merge_moments
 from .dense import Dense
 from .features import Array, Frame, Moments, finish_grams, new_grams
 from .sparse import Sparse
@@ -89,7 +88,7 @@ class Split(Sparse):
         for block, weight in weighted_blocks:
             own = block.dense.moments(iter([(block.dense, weight)]), own_frame)
             rest = block.rest.moments(iter([(block.rest, weight)]), rest_frame)
-            total = merge_moments([total, Moments(own.total, *map(self._joined, rest[1:], own[1:]))])
+            total = total.combined(Moments(own.total, *map(self._joined, rest[1:], own[1:])))
         return total
 
     def reach(self, frame: Frame) -> Array:

@@ -74,7 +74,7 @@ class Factors:
                     squares += np.einsum("ij,ij->j", rows, rows)
             return inner, cross, squares
 
-        inner, cross, squares = map(sum, zip(*sample.map(collect, 10, 512), strict=True))
+        inner, cross, squares = sample.sum(collect, 10, 512)
         values, vectors = np.linalg.eigh(inner)
         kept = values > 1e-9 * values[-1]
         loadings = (vectors[:, kept] / np.sqrt(values[kept])).T.astype(np.float32) @ cross
@@ -102,8 +102,10 @@ class Factors:
 
 def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> Head | Factors:
     """The richest form that costs no more than a few passes. `mean` and `variance` are in the frame."""
-    data, frame, n, d = objective.data, objective.frame, objective.n_rows, objective.n_columns
+    data, frame = objective.data, objective.frame
     budget = 3 * objective.shape[0] * data.features.work
+    data = data if data.in_memory else data.sample(objective.n_rows)
+    n, d = data.features.shape
 
     def sample(wanted: int) -> Dataset:
         return data if n <= 2 * wanted and n < 8000 else data.sample(min(wanted, n // 8))

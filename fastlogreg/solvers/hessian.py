@@ -31,6 +31,14 @@ class Hessian(NamedTuple):
     theta: Array | None = None  # where it was taken, if not at the point in hand
 
 
+class Grams(NamedTuple):
+    upper: Array  # one for each pair of classes
+    span: Array
+
+    def combined(self, other: "Grams") -> "Grams":
+        return Grams(np.add(self.upper, other.upper, out=self.upper), np.maximum(self.span, other.span))
+
+
 class Reach:
     """Each row's squared length, with columns measured against a diagonal. Times curvature, it is leverage."""
 
@@ -40,7 +48,7 @@ class Reach:
         if diagonal is not None:
             unit = unit * np.maximum(diagonal, 1e-12 * diagonal.max() + 1e-300) ** -0.5
         self.frame = Frame(centre, unit)
-        self.known: dict[tuple[int, int], Array] = {}
+        self.known: dict[tuple[int, int], Array] | None = {} if objective.data.in_memory else None
 
     def suits(self, diagonal: Array) -> bool:
         if self.diagonal is None:
@@ -49,6 +57,8 @@ class Reach:
         return fall.max() < fall.mean() + 2
 
     def of(self, block: Block) -> Array:
+        if self.known is None:
+            return block.features.reach(self.frame)
         rows = block.start, len(block.y)
         if rows not in self.known:
             self.known[rows] = block.features.reach(self.frame)
@@ -65,7 +75,7 @@ class HessianSurvey:
         )
         self.min_rows = 32_768 if self.pairs else 8 * objective.n_columns
 
-    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Array, Array]:
+    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Grams:
         grams, span = new_grams(max(1, len(self.pairs)), self.frame), np.zeros(len(self.frame.unit))
         for block, bends in blocks:
             n = len(block.y)
@@ -79,13 +89,10 @@ class HessianSurvey:
                     reach = self.reach.of(block) if self.reach else NO_VECTOR
                     rows, curvature = thin(curvature, reach, self.share * n, UNIFORM_SHARE, block.start + pair)
                 block.features.add_gram(rows, curvature, self.frame, grams[pair], span)
-        return grams, span
+        return Grams(grams, span)
 
-    def merge(self, parts: list[tuple[Array, Array]]) -> Hessian:
-        grams, span = parts[0]
-        for other_grams, other_span in parts[1:]:
-            grams += other_grams
-            np.maximum(span, other_span, out=span)
+    def finish(self, found: Grams) -> Hessian:
+        grams, span = found
         span[-1], size = self.frame.unit[-1], len(span)
         grams = finish_grams(grams, self.frame)
         if not self.pairs:

@@ -98,7 +98,8 @@ class Newton:
                 return None
             distance = max(self.mean_move**2, column_move**2 / 64) + 1e-300
         # Far from the optimum a Hessian soon goes out of date, so a rough one will do.
-        rows = self.effort * min(self.rows, max(ROUGH_ROWS, 8 / distance) * objective.shape[1])
+        rough = max(ROUGH_ROWS, 8 / distance) * objective.shape[1] if objective.data.in_memory else inf
+        rows = self.effort * min(self.rows, rough)
         if (objective.n_rows - 1.5 * rows) * gram_work(objective) < 2 * CALL_WORK:  # too little to save
             return HessianSurvey(objective, 1, None)
         if self.diagonal is not None and not (self.reach and self.reach.suits(self.diagonal)):

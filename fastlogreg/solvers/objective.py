@@ -25,10 +25,10 @@ class Survey(Protocol):
     min_rows: int
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Any:
-        """One thread's findings. Each block comes with the `bends` of `Features.add_loss_grad`."""
+        """Sums over one thread's blocks. Each block comes with the `bends` of `Features.add_loss_grad`."""
 
-    def merge(self, parts: list[Any]) -> Any:
-        """The findings of all threads."""
+    def finish(self, found: Any) -> Any:
+        """The findings, from the sum of what was collected."""
 
 
 @dataclass(slots=True)
@@ -110,16 +110,12 @@ class Objective:
             return loss, grad, None
 
         effort, min_rows = (n_scores + survey.effort, survey.min_rows) if survey else (n_scores, 1)
-        parts = self.data.map(share, effort, min_rows, SCORES_PER_BLOCK // n_scores + 256)
-        loss, grad, _ = parts[0]
-        for part in parts[1:]:
-            loss += part[0]
-            grad += part[1]
+        loss, grad, findings = self.data.sum(share, effort, min_rows, SCORES_PER_BLOCK // n_scores + 256)
         grad = self.in_frame(grad)
         ridge = self.penalty.l2 * theta
         grad += ridge
         value = loss + 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta)
-        return Point(theta, value, grad, survey.merge([part[2] for part in parts]) if survey else None)
+        return Point(theta, value, grad, survey.finish(findings) if survey else None)
 
     def in_frame(self, raw: Array) -> Array:
         """The gradient with respect to `theta`, from that with respect to `params`."""

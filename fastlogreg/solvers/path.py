@@ -125,7 +125,7 @@ def _loss_gradients(whole: Problem, part: Problem, thetas: list[Array]) -> list[
             block.features.add_transposed(residuals, grads)
         return grads
 
-    return np.split(np.sum(whole.data.map(collect, len(params), 128, 16_384), axis=0), len(thetas))
+    return np.split(whole.data.sum(collect, len(params), 128, 16_384), len(thetas))
 
 
 def _as_fit(objective: Objective, solution: Solution, history: list[tuple[float, float]]) -> Fit:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..data import Array, Block, Features, Moments
-from ..data.dataset import merge_moments
+from ..data.dataset import moments_of
 from .correlation import Factors, Head, estimate_correlation
 from .objective import Objective
 from .penalty import Penalty
@@ -23,7 +23,7 @@ class MomentSurvey:
     effort, min_rows = 2.0, 1
 
     def __init__(self, objective: Objective) -> None:
-        self.features, self.frame, self.n_scores = objective.data.features, objective.frame, objective.shape[0]
+        self.frame, self.n_scores = objective.frame, objective.shape[0]
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Moments, Array]:
         by_class = np.zeros(self.n_scores)
@@ -34,11 +34,11 @@ class MomentSurvey:
                 by_class[:] += curvature.sum(axis=1)
                 yield block.features, curvature.mean(axis=0)
 
-        return self.features.moments(weighted(), self.frame), by_class
+        return moments_of(weighted(), self.frame), by_class
 
-    def merge(self, parts: list[tuple[Moments, Array]]) -> tuple[Moments, Array]:
-        by_class = np.sum([part[1] for part in parts], axis=0) + 1e-300
-        return merge_moments([part[0] for part in parts]), np.maximum(by_class / by_class.mean(), 1e-6)
+    def finish(self, found: tuple[Moments, Array]) -> tuple[Moments, Array]:
+        moments, by_class = found
+        return moments, np.maximum((by_class + 1e-300) / (by_class.mean() + 1e-300), 1e-6)
 
 
 class Preconditioner:

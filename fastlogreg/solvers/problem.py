@@ -1,7 +1,6 @@
 """From the user's settings to an objective: choose the frame, and express the penalty in it."""
 
 from copy import copy
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +48,7 @@ def pilot_frame(data: Dataset, centred: bool = True) -> Frame:
     n, d = data.features.shape
     size = max(16, min(256, n // 50, int(PILOT_VALUES / (1 + data.features.row_size))))
     centre, spread = np.zeros(d + 1), np.ones(d + 1)
-    centre[:d], spread[:d] = data.features.landmarks(data.draw(size)[0])
+    centre[:d], spread[:d] = data.landmarks(size)
     if not centred:
         centre, spread = np.zeros(d + 1), spread + np.abs(centre)
     if not spread.all():
@@ -61,7 +60,7 @@ def pilot_frame(data: Dataset, centred: bool = True) -> Frame:
 
 def mean_and_deviation(data: Dataset) -> tuple[Array, Array]:
     """Of each column, under the row weights. A constant column has a deviation of exactly zero."""
-    data = replace(data, features=data.features.canonical())
+    data = data.canonical()
     frame = pilot_frame(data)
     moments = data.moments(frame)
     mean, square = moments.sums / moments.total, moments.squares / moments.total

@@ -1,5 +1,6 @@
 """Which method to run, where to start it, and when it may stop."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -33,7 +34,7 @@ def check_solver(objective: Objective, solver: str) -> None:
     if solver == "newton" and objective.size > NEWTON_UNKNOWNS and not objective.penalty.l1.any():
         raise ValueError(f'solver="newton" takes up to {NEWTON_UNKNOWNS} unknowns, not {objective.size}; use "auto".')
     if solver == "sdca" and not sdca.applies(objective):
-        raise ValueError('solver="sdca" needs sparse X, the same penalty on every column and no bounds; use "auto".')
+        raise ValueError('solver="sdca" needs sparse X in memory, the same penalty on every column and no bounds; use "auto".')
 
 
 def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str = "auto") -> Solution:
@@ -45,10 +46,12 @@ def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str 
         solution, start = _try_dual_ascent(objective, goal)
         if solution:
             return solution
+    if start is None and not objective.data.in_memory:
+        start = _start_from_sample(objective, goal, solver)
     if large and objective.n_columns > 100 and objective.penalty.l1.any():
         theta = start.theta if start else objective.null_theta()
         return solve_on_working_sets(objective, theta, goal, partial(descend_from, solver=solver))
-    return descend_from(objective, start or _start_from_sample(objective, solver), goal, solver)
+    return descend_from(objective, start or _start_from_sample(objective, goal, solver), goal, solver)
 
 
 def _try_dual_ascent(objective: Objective, goal: Goal) -> tuple[Solution | None, Start | None]:
@@ -83,9 +86,12 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
     return solution if solution.status is Status.NOT_FINITE else solution._replace(hessian=newton.model.hessian)
 
 
-def _start_from_sample(objective: Objective, solver: str) -> Start:
+def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
     """Fit a sample of the rows first, if it can hold enough of them to be worth it."""
-    data, size = objective.data, objective.n_rows // SAMPLE_RATIO
+    data, size = objective.data, objective.n_rows // SAMPLE_RATIO if objective.data.in_memory else len(objective.data.y)
+    if size == objective.n_rows:  # the partitions fit in their own sample
+        whole = minimize(objective.with_data(data.sample(size)), None, replace(goal, watch=None, history=[]), solver)
+        return Start(whole.theta if whole.status is Status.CONVERGED else objective.null_theta())
     if data.features.work < 5 * CALL_WORK or size < 500:
         return Start(objective.null_theta())
     informative = size * (1 - data.class_totals.max() / data.total_weight)
@@ -97,7 +103,7 @@ def _start_from_sample(objective: Objective, solver: str) -> Start:
     # The sample's own optimum is half a row's weight from the true one for each unknown, so go little closer.
     goal = Goal(1.0, 0.2 * objective.size * row_weight, max_iter=30)
     theta, _, _, hessian, _ = minimize(smaller, None, goal, solver)
-    if hessian is None:
+    if hessian is None or not data.in_memory:  # where passes are dear, the first brings a better one
         return Start(theta)
     if objective.size * row_weight < 0.02 * goal.history[-1][0]:  # so close that one good Hessian can serve to the end
         share = min(hessian_rows(objective) / smaller.n_rows, 1)

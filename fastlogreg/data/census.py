@@ -1,0 +1,139 @@
+"""The first pass over partitions: their rows, classes and columns, a bounded sample, and a checksum."""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse as sp
+
+from fastlogreg_kernels.checks import NO_VECTOR
+
+from .features import Array, Features
+from .inputs import as_array, as_features, as_table, as_weights, encode_labels, refuse_non_finite
+from .reading import Chunk
+from .schema import Schema, learn, merge
+from .table import is_table
+
+SAMPLE_VALUES = 4_000_000
+CHANGED = "The data changed between passes. Every pass must give the same rows, though they may come in another order."
+
+
+class Checksum(NamedTuple):
+    """Sums over rows, which do not depend on how the rows are cut up or ordered."""
+
+    n_rows: int
+    sums: Array  # of the weighted labels, the offsets and the features; NaN for what is not known yet
+    sizes: Array  # of the same in absolute value, which says what is only rounding
+
+    def combined(self, other: "Checksum") -> "Checksum":
+        return Checksum(self.n_rows + other.n_rows, self.sums + other.sums, self.sizes + other.sizes)
+
+    def verify(self, other: "Checksum") -> None:
+        if self.n_rows != other.n_rows or (np.abs(self.sums - other.sums) > 1e-11 * self.sizes).any():
+            raise ValueError(CHANGED)
+
+
+def checksum(features: Features | None, labels: Array, codes: Array, weight: Array, offset: Array) -> Checksum:
+    """Also refuses features that are not finite."""
+    names = [repr(float(label) if isinstance(label, int | float) else label) for label in labels.tolist()]
+    marks = np.array([1 + zlib.crc32(name.encode()) / 2**32 for name in names])[codes.astype(np.intp)]
+    marks *= weight if len(weight) else 1
+    terms = [np.ones(len(codes)), offset.reshape(len(codes), -1)[:, 0] if len(offset) else np.zeros(len(codes))]
+    terms.append(np.full(len(codes), np.nan) if features is None else _projection(features))
+    return Checksum(len(codes), *np.array([[marks @ term, marks @ np.abs(term)] for term in terms]).T)
+
+
+def _projection(features: Features) -> Array:
+    params, scores = 1 + np.sin(np.arange(features.shape[1] + 1.0))[None] / 2, np.empty((features.shape[0], 1))
+
+    def project(blocks: Iterator[slice]) -> float:
+        return sum(features.block(rows).scores(params, scores[rows]) for rows in blocks)
+
+    if not np.isfinite(features.map_blocks(project, 1)[0]):
+        refuse_non_finite(features)
+    return scores[:, 0]
+
+
+class Piece(NamedTuple):
+    """The rows of one partition whose key is under `rate`, in the form that the user gave."""
+
+    rows: Chunk
+    keys: Array
+    rate: float
+    row_size: float
+
+    def thinned(self, rate: float) -> "Piece":
+        if rate >= self.rate:
+            return self
+        kept = np.flatnonzero(self.keys < rate)
+        return Piece(Chunk(*(_take(part, kept) for part in self.rows)), self.keys[kept], rate, self.row_size)
+
+    def weighted(self) -> Chunk:
+        return self.rows._replace(sample_weight=self.rows.sample_weight / self.rate)
+
+
+class Census(NamedTuple):
+    labels: Array
+    totals: Array  # the weight of each label
+    width: int
+    schema: Schema | None
+    has_offset: bool
+    checksum: Checksum
+    pieces: list[Piece]
+
+    def combined(self, other: "Census") -> "Census":
+        if (self.schema is None) != (other.schema is None):
+            raise ValueError("Either every chunk must be a table, or none.")
+        if self.width != other.width and self.schema is None:
+            raise ValueError(f"Every chunk must have the same columns, but one has {self.width} and one {other.width}.")
+        if (self.labels.dtype.kind in "biuf") != (other.labels.dtype.kind in "biuf"):
+            raise ValueError("y mixes labels of different types: numbers in one chunk and text in another.")
+        labels, numbers = np.unique(np.concatenate([self.labels, other.labels]), return_inverse=True)
+        totals = np.bincount(numbers, np.concatenate([self.totals, other.totals]))
+        schema = self.schema and other.schema and merge(self.schema, other.schema)
+        checksum, has_offset = self.checksum.combined(other.checksum), self.has_offset or other.has_offset
+        return Census(labels, totals, self.width, schema, has_offset, checksum, self.pieces + other.pieces)
+
+    def bounded(self) -> "Census":
+        """With every piece at one rate, low enough for the sample to keep within its size."""
+        rate = min((piece.rate for piece in self.pieces), default=1.0)
+        size = sum(len(piece.keys) * piece.row_size * rate / piece.rate for piece in self.pieces)
+        rate *= 0.7 * SAMPLE_VALUES / size if size > SAMPLE_VALUES else 1
+        thinned = [part for piece in self.pieces if len((part := piece.thinned(rate)).keys)]
+        return self._replace(pieces=thinned or self.pieces[:1])
+
+
+def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
+    table = as_table(chunk.X, missing)
+    features = as_features(chunk.X) if table is None else None
+    n, width = (features or table).shape  # type: ignore[union-attr]
+    labels, codes, totals = encode_labels(chunk.y, n)
+    weight = as_weights(chunk.sample_weight, n)
+    offset = NO_VECTOR if chunk.offset is None else np.asarray(chunk.offset, np.float64)
+    offset = np.full(n, offset) if not offset.ndim else offset
+    if chunk.offset is not None and len(offset) != n:
+        raise ValueError(f"offset must have a row for each of the chunk's {n}, not shape {offset.shape}.")
+    totals = np.bincount(codes.astype(np.intp), weight) if len(weight) else totals
+    schema = table and learn(table, missing, weight > 0 if len(weight) else slice(None))
+    sums = checksum(features, labels, codes, weight, offset)
+
+    # The seed differs between partitions, so that they do not all give the same row numbers.
+    keys = np.random.default_rng(np.nan_to_num(sums.sums).view(np.uint64)).random(n)
+    if len(weight):
+        keys[weight == 0] = 1
+    row_size = 4 + (features.row_size if features else width)
+    rate = min(1.0, max(sample_values / row_size, 16) / (np.count_nonzero(keys < 1) or 1))
+    kept = np.flatnonzero(keys < rate)
+    X = chunk.X if is_table(chunk.X) else chunk.X.tocsr() if sp.issparse(chunk.X) else as_array(chunk.X)
+    own_weight = weight[kept] if len(weight) else np.ones(len(kept))
+    rows = Chunk(_take(X, kept), labels[codes[kept].astype(np.intp)], own_weight, offset[kept] if len(offset) else None)
+    pieces = [Piece(rows, keys[kept], rate, row_size)] if len(kept) else []
+    return Census(labels, totals, width, schema, chunk.offset is not None, sums, pieces)
+
+
+def _take(values: Any, rows: Array) -> Any:
+    if values is None:
+        return None
+    return nw.from_native(values, eager_only=True)[rows].to_native() if is_table(values) else values[rows]

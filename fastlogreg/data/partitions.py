@@ -1,0 +1,168 @@
+"""A dataset whose rows lie in partitions that are never all in memory: chunks of a file, or those of a cluster.
+
+A first pass takes a census. After it, each pass turns each partition into an ordinary `Dataset`, runs the solver's
+task on that, and adds up the results. So every solver that needs only sums and a sample works here unchanged.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol, cast
+
+import numpy as np
+import scipy.sparse as sp
+
+from .census import CHANGED, Census, Checksum, checksum, take_census
+from .dataset import Block, Dataset, Tally, combine
+from .dense import Dense
+from .encoding import encode
+from .features import Array, Features, Result
+from .inputs import as_features, as_offsets, as_table, as_weights, encode_labels, weigh_classes
+from .limits import check_size
+from .reading import Chunk
+from .schema import Schema
+from .sparse import Sparse
+
+READING = 8  # how much dearer a pass is than in memory, as far as choosing a method goes
+
+
+class Source(Protocol):
+    n_threads: int  # for each partition
+
+    def census(self, count: Callable[[Chunk, int], Census]) -> Census:
+        """The census of all partitions, given that of one with a sample of up to so many values."""
+
+    def sum(self, prepare: Callable[[Chunk], Any], compute: Callable[[Any], Result]) -> Result | None:
+        """`compute(prepare(chunk))`, combined over the partitions that have rows."""
+
+
+class Decoder(NamedTuple):
+    """Turns a chunk into a dataset, by what the census found. It is small, since it travels to workers."""
+
+    labels: Array
+    numbers: Array  # each label's class number
+    factors: Array | None  # each class's weight
+    schema: Schema | None
+    missing: str
+    width: int
+    n_threads: int
+    columns: Array | None = None
+    canonical: bool = False
+
+    def __call__(self, chunk: Chunk) -> tuple[Dataset, Checksum]:
+        table = as_table(chunk.X, self.missing)
+        if (table is None) != (self.schema is None):
+            raise ValueError(CHANGED)
+        features = encode(table, self.schema, warn=False) if table and self.schema else as_features(chunk.X)
+        n, n_classes = features.shape[0], int(self.numbers.max()) + 1
+        labels, codes, _ = encode_labels(chunk.y, n)
+        if features.shape[1] != self.width or not np.isin(labels, self.labels).all():
+            raise ValueError(CHANGED)
+        weight = as_weights(chunk.sample_weight, n)
+        offset = as_offsets(chunk.offset, n, n_classes)
+        sums = checksum(features, labels, codes, weight, offset)
+        numbers = self.numbers[np.searchsorted(self.labels, labels)]
+        if not np.array_equal(numbers, np.arange(len(labels))):
+            codes = numbers.astype(np.float64)[codes.astype(np.intp)]
+        if self.factors is not None:
+            weight = self.factors[codes.astype(np.intp)] * (weight if len(weight) else 1)
+        features = features if self.columns is None else features.take_columns(self.columns)
+        features = features.canonical() if self.canonical else features
+        return Dataset(features, codes, weight, offset, np.ones(n_classes), self.n_threads), sums
+
+
+@dataclass
+class Outline:
+    """What solvers ask about features without reading them."""
+
+    shape: tuple[int, int]
+    work: int
+    row_size: float
+    product_cost: float
+    schema: Schema | None
+    fits_float32 = False
+
+    def first_non_finite(self) -> None:
+        """Each partition has been checked as it was read."""
+
+
+class Partitioned(Dataset):
+    in_memory = False
+
+    def __init__(self, source: Source, decoder: Decoder, outline: Outline, totals: Array, kept: Dataset) -> None:
+        """`kept` is a bounded sample that stands for all the rows, and lends them its labels and offsets."""
+        super().__init__(cast(Features, outline), kept.y, kept.weight, kept.offset, totals, kept.n_threads, kept.tally)
+        self.source, self.decoder, self.outline, self.kept = source, decoder, outline, kept
+        self.seen: list[Checksum] = []
+
+    def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
+        self.tally.work += self.features.work
+        found = self.source.sum(self.decoder, partial(_run, task, effort, row_limits))
+        if found is None:
+            raise ValueError(CHANGED)
+        self.seen[-1].verify(found[1])
+        self.seen[-1] = found[1]
+        return [found[0]]
+
+    def landmarks(self, size: int) -> tuple[Array, Array]:
+        return self.kept.landmarks(size)
+
+    def draw(self, size: int) -> tuple[Array, Array]:
+        return self.kept.draw(size)
+
+    def sample(self, size: int) -> Dataset:
+        return self.kept if 2 * size >= len(self.kept.y) else self.kept.sample(size)
+
+    def take_columns(self, columns: Array) -> "Partitioned":
+        kept, known = self.kept.take_columns(columns), self.decoder.columns
+        outline = replace(self.outline, shape=(self.outline.shape[0], len(columns)), row_size=kept.features.row_size)
+        return self._with(self.decoder._replace(columns=columns if known is None else known[columns]), outline, kept)
+
+    def canonical(self) -> "Partitioned":
+        return self._with(self.decoder._replace(canonical=True), self.outline, self.kept)
+
+    def _with(self, decoder: Decoder, outline: Outline, kept: Dataset) -> "Partitioned":
+        other = Partitioned(self.source, decoder, outline, self.class_totals, kept)
+        other.seen, other.tally = self.seen, self.tally
+        return other
+
+
+def _run(task: Any, effort: float, row_limits: tuple[int, ...], decoded: tuple[Dataset, Checksum]) -> tuple[Any, Checksum]:
+    data, sums = decoded
+    with np.errstate(all="ignore"):
+        return combine(data.map(task, effort, *row_limits)), sums
+
+
+def as_partitioned(
+    source: Source, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int
+) -> tuple[Partitioned, Array]:
+    """Take the census. Returns the data and its classes, as `as_dataset` does."""
+    census = source.census(partial(take_census, missing=missing))
+    present, factors, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
+    schema, numbers = census.schema and settle(census.schema), np.maximum(np.cumsum(present) - 1, 0)
+    width = encode(cast(Any, as_table(census.pieces[0].rows.X, missing)), schema, warn=False).shape[1] if schema else census.width
+    if factors is not None and not present.all():
+        raise ValueError(f"class_weight gives the classes {census.labels[~present].tolist()} no weight. Drop their rows.")
+    decoder = Decoder(census.labels, numbers, factors, schema, missing, width, source.n_threads)
+
+    kept = _stacked([decoder(piece.weighted())[0] for piece in census.pieces], n_threads)
+    features, n = kept.features, census.checksum.n_rows
+    work = READING * features.work * n // len(kept.y)
+    outline = Outline((n, width), work, features.row_size, features.product_cost, schema)
+    check_size(cast(Features, outline), len(totals))
+    data = Partitioned(source, decoder, outline, totals, kept)
+    data.seen.append(census.checksum)
+    data.tally = Tally(work)  # the sample is in memory, so reading it does not count
+    return data, census.labels[present]
+
+
+def _stacked(parts: list[Dataset], n_threads: int) -> Dataset:
+    matrices = [p.features.X if isinstance(p.features, Dense) else cast(Sparse, p.features).to_scipy() for p in parts]
+    sparse = any(map(sp.issparse, matrices))
+    X = sp.vstack([sp.csr_array(part, dtype=np.float64) for part in matrices]) if sparse else np.vstack(matrices)
+    y, weight = np.concatenate([part.y for part in parts]), np.concatenate([part.weight for part in parts])
+    offset = parts[0].offset
+    if shapes := [part.offset.shape[1:] for part in parts if len(part.offset)]:
+        offset = np.concatenate([p.offset if len(p.offset) else np.zeros((len(p.y), *shapes[0])) for p in parts])
+    totals = np.bincount(y.astype(np.intp), weight, len(parts[0].class_totals))
+    return Dataset(as_features(X if sparse else np.ascontiguousarray(X)), y, weight, offset, totals, n_threads)
