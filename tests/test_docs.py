@@ -8,7 +8,10 @@ import matplotlib
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M) for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    page: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 @pytest.mark.parametrize("page", [page for page, blocks in PAGES.items() if blocks], ids=lambda page: page.name)

@@ -23,7 +23,10 @@ ROWS, COLUMNS = 200_000, 28  # of a file
 
 def disk(gigabytes="8"):
     rng = np.random.default_rng(0)
-    mixing, coef = rng.standard_normal((COLUMNS, COLUMNS)) * 10 ** rng.uniform(-2, 2, COLUMNS), rng.normal(0, 0.3, COLUMNS)
+    mixing, coef = (
+        rng.standard_normal((COLUMNS, COLUMNS)) * 10 ** rng.uniform(-2, 2, COLUMNS),
+        rng.normal(0, 0.3, COLUMNS),
+    )
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, str(i)) for i in range(int(float(gigabytes) * 1e9 / (8 * ROWS * COLUMNS)) + 1)]
         for path in paths:
@@ -33,12 +36,16 @@ def disk(gigabytes="8"):
         for count in 2, len(paths) // 4, len(paths) // 2, len(paths):
 
             def chunks(count=count):
-                return ((np.load(path.with_suffix(".X.npy")), np.load(path.with_suffix(".y.npy"))) for path in paths[:count])
+                return (
+                    (np.load(path.with_suffix(".X.npy")), np.load(path.with_suffix(".y.npy"))) for path in paths[:count]
+                )
 
             seconds, model = timed(lambda chunks=chunks: LogisticRegression().fit_chunks(chunks))
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
             size = count * 8 * ROWS * COLUMNS / 1e9
-            print(f"{size:.1f} GB: {seconds:.1f} s, {model.n_passes_:.0f} reads, process peak {peak:.0f} MB", flush=True)
+            print(
+                f"{size:.1f} GB: {seconds:.1f} s, {model.n_passes_:.0f} reads, process peak {peak:.0f} MB", flush=True
+            )
 
 
 def reads():
@@ -46,7 +53,10 @@ def reads():
         p = PROBLEMS[name]
         X, y = p.make(np.random.default_rng(0))
         chunks = [(X[start : start + 20_000], y[start : start + 20_000]) for start in range(0, len(y), 20_000)]
-        model, whole = LogisticRegression(**p.parameters).fit_chunks(chunks), LogisticRegression(**p.parameters).fit(X, y)
+        model, whole = (
+            LogisticRegression(**p.parameters).fit_chunks(chunks),
+            LogisticRegression(**p.parameters).fit(X, y),
+        )
         found, known = (p.objective(X, y, m.coef_, m.intercept_) for m in (model, whole))
         print(f"{name}: {model.n_passes_:.0f} reads, {found / known - 1:.0e} from the fit in memory", flush=True)
 
@@ -57,7 +67,10 @@ def dask():
     from distributed import Client, LocalCluster, wait
 
     p, (X, y) = PROBLEMS["tall"], dense(np.random.default_rng(0), 1_000_000, 28, rank=4)
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster):
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster),
+    ):
         parts = da.from_array(X, (125_000, -1)).persist(), da.from_array(y, 125_000).persist()
         wait(parts)
         ours, model = timed(lambda: LogisticRegression().fit(*parts), 4)

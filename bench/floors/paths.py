@@ -47,7 +47,9 @@ def path(*names):
         options = {"Cs": Cs, "l1_ratio": p.l1_ratio, "fit_intercept": p.fit_intercept}
         ours, found = timed(lambda X=X, y=y, options=options: logistic_path(X, y, **options), 3)
         reached = values(found.coefs, found.intercepts)
-        columns = matrix.sparse(X.tocsc(), n_threads=2) if sp.issparse(X) else matrix.dense(np.asfortranarray(X), n_threads=2)
+        columns = (
+            matrix.sparse(X.tocsc(), n_threads=2) if sp.issparse(X) else matrix.dense(np.asfortranarray(X), n_threads=2)
+        )
         options = {"alpha": p.l1_ratio, "intercept": p.fit_intercept, "lmda_path": 1 / Cs / len(y), "n_threads": 2}
         for tol in 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10:
             options |= {"tol": tol, "irls_tol": tol, "early_exit": False, "progress_bar": False}
@@ -67,7 +69,9 @@ def cv():
         peer = linear_model.LogisticRegressionCV(solver=solver, n_jobs=2, use_legacy_attributes=False, **options)
         peer.fit(X[:2000], y[:2000])  # start its workers
         theirs, _ = timed(lambda peer=peer: peer.fit(X, y))
-        print(f"l1_ratio={l1_ratio}: {ours:.3f} s, scikit-learn's {solver} {theirs:.2f} s, {theirs / ours:.1f}x", end="")
+        print(
+            f"l1_ratio={l1_ratio}: {ours:.3f} s, scikit-learn's {solver} {theirs:.2f} s, {theirs / ours:.1f}x", end=""
+        )
         print(f" (floor 10x); best scores {model.scores_.mean(0).max():.7f} and {peer.scores_.mean(0).max():.7f}")
 
 

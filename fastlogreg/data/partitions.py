@@ -127,7 +127,9 @@ class Partitioned(Dataset):
         return other
 
 
-def _run(task: Any, effort: float, row_limits: tuple[int, ...], decoded: tuple[Dataset, Checksum]) -> tuple[Any, Checksum]:
+def _run(
+    task: Any, effort: float, row_limits: tuple[int, ...], decoded: tuple[Dataset, Checksum]
+) -> tuple[Any, Checksum]:
     data, sums = decoded
     with np.errstate(all="ignore"):
         return combine(data.map(task, effort, *row_limits)), sums
@@ -140,9 +142,15 @@ def as_partitioned(
     census = source.census(partial(take_census, missing=missing))
     present, factors, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
     schema, numbers = census.schema and settle(census.schema), np.maximum(np.cumsum(present) - 1, 0)
-    width = encode(cast(Any, as_table(census.pieces[0].rows.X, missing)), schema, warn=False).shape[1] if schema else census.width
+    width = (
+        encode(cast(Any, as_table(census.pieces[0].rows.X, missing)), schema, warn=False).shape[1]
+        if schema
+        else census.width
+    )
     if factors is not None and not present.all():
-        raise ValueError(f"class_weight gives the classes {census.labels[~present].tolist()} no weight. Drop their rows.")
+        raise ValueError(
+            f"class_weight gives the classes {census.labels[~present].tolist()} no weight. Drop their rows."
+        )
     decoder = Decoder(census.labels, numbers, factors, schema, missing, width, source.n_threads)
 
     kept = _stacked([decoder(piece.weighted())[0] for piece in census.pieces], n_threads)

@@ -34,7 +34,9 @@ def check_solver(objective: Objective, solver: str) -> None:
     if solver == "newton" and objective.size > NEWTON_UNKNOWNS and not objective.penalty.l1.any():
         raise ValueError(f'solver="newton" takes up to {NEWTON_UNKNOWNS} unknowns, not {objective.size}; use "auto".')
     if solver == "sdca" and not sdca.applies(objective):
-        raise ValueError('solver="sdca" needs sparse X in memory, the same penalty on every column and no bounds; use "auto".')
+        raise ValueError(
+            'solver="sdca" needs sparse X in memory, the same penalty on every column and no bounds; use "auto".'
+        )
 
 
 def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str = "auto") -> Solution:

@@ -70,7 +70,10 @@ def test_weights_offsets_and_options_with_mixed_storage(solver):
         {"X": sp.csc_array(X[300:600]), "y": y[300:600], "sample_weight": weight[300:600], "offset": offset[300:600]},
         {"X": np.asfortranarray(X[600:]), "y": pd.Series(y[600:]), "offset": offset[600:]},
     ]
-    model, whole = LogisticRegression(**options).fit_chunks(parts), LogisticRegression(**options).fit(X, y, weight, offset)
+    model, whole = (
+        LogisticRegression(**options).fit_chunks(parts),
+        LogisticRegression(**options).fit(X, y, weight, offset),
+    )
     np.testing.assert_allclose(model.coef_, whole.coef_, atol=1e-6)
     assert model.classes_.tolist() == ["a", "b", "c"]
 
@@ -82,7 +85,10 @@ def test_levels_and_columns_of_tables_match_by_name(C):
     frame = pd.DataFrame({"a": X[:, 0], "town": np.repeat(["York", "Bath", "Ayr"], 10_000), "b": X[:, 1]})
     frame.loc[[5, 20_005], "b"], y[[5, 20_005]] = np.nan, [0, 1]
     parts = cut(frame, y, 9000, 21_000)
-    parts[1:] = [(pl.from_pandas(parts[1][0][["b", "a", "town"]]), parts[1][1]), (pa.table(parts[2][0].to_dict("list")), parts[2][1])]
+    parts[1:] = [
+        (pl.from_pandas(parts[1][0][["b", "a", "town"]]), parts[1][1]),
+        (pa.table(parts[2][0].to_dict("list")), parts[2][1]),
+    ]
     model = LogisticRegression(C=C, missing="indicator").fit_chunks(parts)
     whole = LogisticRegression(C=C, missing="indicator").fit(frame, y)
     assert model.term_names_.tolist() == whole.term_names_.tolist()

@@ -48,7 +48,9 @@ def test_sparse_blocks_under_l1():
 
 def test_data_frames_with_categories():
     X, y = make_dense(3000, 2)
-    frame = pd.DataFrame({"a": X[:, 0], "town": np.repeat(["York", "Bath", "Ayr"], 1000), "y": np.array(["no", "yes"])[y]})
+    frame = pd.DataFrame(
+        {"a": X[:, 0], "town": np.repeat(["York", "Bath", "Ayr"], 1000), "y": np.array(["no", "yes"])[y]}
+    )
     parts = dd.from_pandas(frame, 4)
     model = LogisticRegression(C=np.inf).fit(parts[["a", "town"]], parts["y"])
     whole = LogisticRegression(C=np.inf).fit(frame[["a", "town"]], frame["y"])
