@@ -1,6 +1,9 @@
 """What all the estimators share: checking parameters and columns, and predicting."""
 
 import warnings
+from copy import copy
+from functools import partial
+from importlib import import_module
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -9,11 +12,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from fastlogreg_kernels.checks import NO_VECTOR
 from fastlogreg_kernels.threads import thread_count
 
 from .data import Array, Dataset, Features
+from .data.dask import DaskPartitions, is_dask, predict_lazily
 from .data.encoding import encode, schema_of
 from .data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
+from .data.partitions import Source, as_partitioned
 from .data.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
 from .data.table import Name, Table, is_table
 from .parameters import Rule
@@ -50,8 +56,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The most probable class of each row."""
-        numbers = self._predict(X, offset, labels)
-        return self.classes_[numbers]
+        return self._predict(X, offset, partial(labels, getattr(self, "classes_", NO_VECTOR)))
 
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """The probability of each class in `classes_`, with shape (n, classes)."""
@@ -63,7 +68,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of `predict`."""
-        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        predicted = self.predict(X, offset)
+        if is_dask(predicted):  # a label for each row is far smaller than the rows
+            predicted, y, sample_weight = import_module("dask").compute(predicted, y, sample_weight)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn model with the same predictions: a Pipeline if the columns need encoding."""
@@ -102,8 +110,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _dataset(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
         """Check the parameters and the input. Returns the data and its classes."""
         self._check_parameters()
+        if is_dask(X):
+            return self._partitioned(DaskPartitions(X, y, sample_weight, offset))
         features = self._features(X, sample_weight)
         return as_dataset(features, y, sample_weight, offset, self.class_weight, thread_count(self.n_threads))
+
+    def _partitioned(self, source: Source) -> tuple[Dataset, Array]:
+        return as_partitioned(source, self.class_weight, self.missing, self._settled, thread_count(self.n_threads))
 
     def _params(self) -> Array:
         return np.concatenate((self.coef_, self.intercept_[:, None]), axis=1, dtype=np.float64)
@@ -148,6 +161,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return X
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Array:
+        if type(X) is not np.ndarray and is_dask(X):
+            check_is_fitted(self, "coef_")
+            model = copy(self).set_params(n_threads=1)  # a later fit must not change what is yet to be computed
+            example = output(np.zeros((1, len(self.coef_))))
+            return predict_lazily(partial(model._predict, output=output), X, offset, example)
         features = self._known_features(X)
         offsets = None if offset is None else as_offsets(offset, features.shape[0], len(self.classes_))
         return predict(features, self._params(), offsets, output, self.n_threads)

@@ -116,7 +116,7 @@ class LogisticRegressionCV(ExactClassifier):
 
         C = float(grid[best_C])
         fit = solvers.fit(data, settings[best_ratio]._replace(strength=1 / C))
-        self._keep(X, data, classes, fit, C)
+        self._keep(data, classes, fit, C)
         self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_, self.scores_ = (
             C,
             float(ratios[best_ratio]),

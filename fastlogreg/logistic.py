@@ -4,10 +4,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastlogreg_kernels.threads import thread_count
+
 from . import parameters as rules
 from . import solvers
 from .base import LinearClassifier
 from .data import Array, Dataset
+from .data.chunks import Chunks
 from .data.encoding import schema_of
 from .data.inputs import refuse_non_finite
 from .data.schema import column_name, term_names
@@ -50,7 +53,7 @@ class ExactClassifier(LinearClassifier):
         factor = factor.get(column_name(column)) if isinstance(factor, dict) else factor
         return np.isscalar(factor) and factor == 0
 
-    def _keep(self, X: Any, data: Dataset, classes: Array, fit: Fit, C: float) -> None:
+    def _keep(self, data: Dataset, classes: Array, fit: Fit, C: float) -> None:
         if fit.status is Status.NOT_FINITE:
             refuse_non_finite(data.features)
         self._store(data, classes, fit.params)
@@ -157,10 +160,21 @@ class LogisticRegression(ExactClassifier):
         self.intercept_scaling = intercept_scaling
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit to an array, sparse matrix or table. `offset` is added to the scores, and has their shape."""
-        data, classes = self._dataset(X, y, sample_weight, offset)
+        """Fit to an array, sparse matrix, table or Dask collection. `offset` is added to the scores."""
+        return self._fit(*self._dataset(X, y, sample_weight, offset))
+
+    def fit_chunks(self, chunks: Any) -> Self:
+        """Fit to data that need not fit in memory, and reach the same optimum as `fit`.
+
+        `chunks` is a list, or a function that returns a fresh iterator. Each chunk is (X, y), or a dict with the
+        names of `fit`'s arguments.
+        """
+        self._check_parameters()
+        return self._fit(*self._partitioned(Chunks(chunks, thread_count(self.n_threads))))
+
+    def _fit(self, data: Dataset, classes: Array) -> Self:
         fit = solvers.fit(data, self._settings(data, self.C, self.l1_ratio), self._start(data, classes))
-        self._keep(X, data, classes, fit, self.C)
+        self._keep(data, classes, fit, self.C)
         named = self._schema and (len(fit.culprits) or len(fit.collinear))
         warn_about(fit, self.term_names_ if named else None, data.features.shape[0])
         return self

@@ -37,9 +37,9 @@ def warn_about(fit: Fit, names: Sequence[str] | Array | None, n_rows: int | None
                 f"Without a penalty the optimum is not unique, because {_listed(fit.collinear, names)} can be made from"
                 f" the other columns and the intercept. Drop them, or use a finite C.{wide}"
             )
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warnings.warn(message, UserWarning, stacklevel=4)
         return
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 def _last_gap(fit: Fit) -> str:

@@ -59,6 +59,8 @@ def logistic_path(
         raise TypeError("logistic_path takes Cs, not C.")
     model = LogisticRegression(l1_ratio=l1_ratio, **options)
     data, classes = model._dataset(X, y, sample_weight, offset)
+    if not data.in_memory:
+        raise ValueError("A path needs the data in memory.")
     settings = model._settings(data, 1.0, l1_ratio)
     grid = grid_of(Cs, data, [settings])
     params, converged = np.empty((len(grid), data.n_scores, data.features.shape[1] + 1)), np.empty(len(grid), bool)

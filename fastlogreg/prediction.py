@@ -23,8 +23,8 @@ def scores(z: Array) -> Array:
     return z[:, 0] if z.shape[1] == 1 else z
 
 
-def labels(z: Array) -> Array:
-    return (z[:, 0] > 0).view(np.uint8) if z.shape[1] == 1 else z.argmax(axis=1)
+def labels(classes: Array, z: Array) -> Array:
+    return classes.take((z[:, 0] > 0).view(np.uint8) if z.shape[1] == 1 else z.argmax(axis=1))
 
 
 def probabilities(z: Array) -> Array:

@@ -1,5 +1,6 @@
 """Partitions that this process reads one after another, such as those of a file."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,11 @@ class Chunks:
         self.reader, self.n_threads = ChunkReader(chunks), n_threads
 
     def census(self, count: Callable[[Chunk, int], Census]) -> Census:
-        census, n_chunks = None, 0
+        census = None
         # Later chunks need give fewer rows, though one much longer than the others is then sampled more thinly.
-        for part in self.reader.read(lambda chunk: count(chunk, 4 * SAMPLE_VALUES // (4 + n_chunks))):
-            census, n_chunks = part if census is None else census.combined(part).bounded(), n_chunks + 1
+        sizes = (4 * SAMPLE_VALUES // share for share in itertools.count(4))
+        for part in self.reader.read(lambda chunk: count(chunk, next(sizes))):
+            census = part if census is None else census.combined(part).bounded()
         if census is None:
             raise ValueError("The chunks hold no rows.")
         return census

@@ -199,22 +199,31 @@ def as_dataset(
     classes, codes, totals = encode_labels(y, n)
     check_size(features, len(classes))
     weight = as_weights(sample_weight, n)
-    if len(weight) or class_weight is not None:
-        numbers = codes.astype(np.intp)
-        totals = np.bincount(numbers, weight) if len(weight) else totals
-        if class_weight is not None and totals.any():
-            factors = class_factors(class_weight, classes, totals)
-            weight, totals = factors[numbers] * weight if len(weight) else factors[numbers], factors * totals
-        if not np.isfinite(totals).all():
-            raise ValueError("The weights are too large: their sum overflows float64.")
-        if not totals.any():
-            raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
+    numbers = codes.astype(np.intp) if len(weight) or class_weight is not None else None
+    if numbers is not None and len(weight):
+        totals = np.bincount(numbers, weight)
+    present, factors, totals = weigh_classes(classes, totals, class_weight, offset is not None)
+    if factors is not None:
+        weight = factors[numbers] * weight if len(weight) else factors[numbers]
+    if len(totals) < len(classes):
+        classes, codes = classes[present], np.maximum(np.cumsum(present) - 1.0, 0)[numbers]
+    return Dataset(features, codes, weight, as_offsets(offset, n, len(classes)), totals, n_threads), classes
+
+
+def weigh_classes(
+    classes: Array, totals: Array, class_weight: Any, has_offset: bool
+) -> tuple[Array, Array | None, Array]:
+    """Which classes have any weight, the factor on each class's rows, and the totals of those present."""
+    factors = class_factors(class_weight, classes, totals) if class_weight is not None and totals.any() else None
+    totals = totals if factors is None else factors * totals
+    if not totals.sum() < np.inf:
+        raise ValueError("The weights are too large: their sum overflows float64.")
     present = totals > 0
-    if np.count_nonzero(present) < 2:
+    if not (n_present := np.count_nonzero(present)):
+        raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
+    if n_present < 2:
         which = "with non-zero weight " * (len(classes) > 1)
         raise ValueError(f"A fit needs two classes or more, but y has only one class {which}({classes[present][0]}).")
-    if not present.all():
-        if offset is not None:
-            raise ValueError(f"The classes {classes[~present].tolist()} have no weight, so offset cannot be matched.")
-        classes, totals, codes = classes[present], totals[present], np.maximum(np.cumsum(present) - 1.0, 0)[numbers]
-    return Dataset(features, codes, weight, as_offsets(offset, n, len(classes)), totals, n_threads), classes
+    if has_offset and n_present < len(classes):
+        raise ValueError(f"The classes {classes[~present].tolist()} have no weight, so offset cannot be matched.")
+    return present, factors, totals[present]

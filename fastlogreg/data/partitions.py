@@ -41,7 +41,7 @@ class Decoder(NamedTuple):
 
     labels: Array
     numbers: Array  # each label's class number
-    factors: Array | None  # each class's weight
+    factors: Array | None  # on each label's rows
     schema: Schema | None
     missing: str
     width: int
@@ -49,7 +49,7 @@ class Decoder(NamedTuple):
     columns: Array | None = None
     canonical: bool = False
 
-    def __call__(self, chunk: Chunk) -> tuple[Dataset, Checksum]:
+    def decode(self, chunk: Chunk) -> tuple[Dataset, Checksum]:
         table = as_table(chunk.X, self.missing)
         if (table is None) != (self.schema is None):
             raise ValueError(CHANGED)
@@ -61,11 +61,11 @@ class Decoder(NamedTuple):
         weight = as_weights(chunk.sample_weight, n)
         offset = as_offsets(chunk.offset, n, n_classes)
         sums = checksum(features, labels, codes, weight, offset)
-        numbers = self.numbers[np.searchsorted(self.labels, labels)]
-        if not np.array_equal(numbers, np.arange(len(labels))):
-            codes = numbers.astype(np.float64)[codes.astype(np.intp)]
+        positions = np.searchsorted(self.labels, labels)
         if self.factors is not None:
-            weight = self.factors[codes.astype(np.intp)] * (weight if len(weight) else 1)
+            weight = self.factors[positions][codes.astype(np.intp)] * (weight if len(weight) else 1)
+        if not np.array_equal(self.numbers[positions], np.arange(len(labels))):
+            codes = self.numbers[positions].astype(np.float64)[codes.astype(np.intp)]
         features = features if self.columns is None else features.take_columns(self.columns)
         features = features.canonical() if self.canonical else features
         return Dataset(features, codes, weight, offset, np.ones(n_classes), self.n_threads), sums
@@ -97,7 +97,7 @@ class Partitioned(Dataset):
 
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
         self.tally.work += self.features.work
-        found = self.source.sum(self.decoder, partial(_run, task, effort, row_limits))
+        found = self.source.sum(self.decoder.decode, partial(_run, task, effort, row_limits))
         if found is None:
             raise ValueError(CHANGED)
         self.seen[-1].verify(found[1])
@@ -147,13 +147,9 @@ def as_partitioned(
         if schema
         else census.width
     )
-    if factors is not None and not present.all():
-        raise ValueError(
-            f"class_weight gives the classes {census.labels[~present].tolist()} no weight. Drop their rows."
-        )
     decoder = Decoder(census.labels, numbers, factors, schema, missing, width, source.n_threads)
 
-    kept = _stacked([decoder(piece.weighted())[0] for piece in census.pieces], n_threads)
+    kept = _stacked([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
     features, n = kept.features, census.checksum.n_rows
     work = READING * features.work * n // len(kept.y)
     outline = Outline((n, width), work, features.row_size, features.product_cost, schema)

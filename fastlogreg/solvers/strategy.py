@@ -26,7 +26,8 @@ def make_goal(objective: Objective, tol: float, max_iter: int, watch: Watcher | 
     absolute = np.inf
     if objective.shape[0] * objective.n_columns <= FEW_UNKNOWNS:
         absolute = (1e-6 if objective.penalty.absent else 0.02) * max(1, tol / DEFAULT_TOL)
-    small = objective.shape[0] * objective.data.features.work <= 500_000 and objective.size <= 250
+    values = objective.n_rows * (objective.data.features.row_size + 10)
+    small = objective.shape[0] * values <= 500_000 and objective.size <= 250
     return Goal(tol, absolute, small and tol <= 100 * DEFAULT_TOL, max_iter, watch=watch)
 
 
