@@ -58,17 +58,17 @@ class InferenceSurvey:
                 if len(rows := np.flatnonzero(signed > 0)):
                     block.features.add_gram(rows, signed[rows], self.frame, gram, span)
 
-    def merge(self, parts: list[tuple[Any, Array, Array, Array]]) -> Sums:
-        curvatures, grams, counts, offsets = zip(*parts, strict=True)
-        (n_rows, n_weights, n_offsets), meat = np.sum(counts, axis=0), None
+    def finish(self, found: tuple[Any, Array, Array, Array]) -> Sums:
+        curvature, grams, (n_rows, n_weights, n_offsets), offsets = found
+        meat = None
         if self.power:
-            positive, negative = np.split(finish_grams(np.sum(grams, axis=0), self.frame), 2)
+            positive, negative = np.split(finish_grams(grams, self.frame), 2)
             blocks: Array = np.empty(self.params.shape * 2)
             for (a, b), gram in zip(self.pairs, positive - negative, strict=True):
                 blocks[a, :, b] = blocks[b, :, a] = gram
             meat = blocks.reshape(self.params.size, -1)
-        mean_offset = sum(offsets) / n_offsets if n_offsets else None
-        return Sums(self.curvature.merge(list(curvatures)), meat, int(n_rows), bool(n_weights), mean_offset)
+        mean_offset = offsets / n_offsets if n_offsets else None
+        return Sums(self.curvature.finish(curvature), meat, int(n_rows), bool(n_weights), mean_offset)
 
 
 def residuals(block: Block, params: Array) -> Array:
@@ -114,7 +114,7 @@ def null_loss(data: Dataset, fit_intercept: bool, mean_offset: Array | None) -> 
         return float(-totals @ np.log(totals / total) if fit_intercept else total * np.log(len(totals)))
 
     def mean_loss(intercepts: Array) -> tuple[float, Array]:
-        sums = np.sum(data.map(partial(_loss_of_intercepts, intercepts)), axis=0) / total
+        sums = data.sum(partial(_loss_of_intercepts, intercepts)) / total
         return sums[0], sums[1:]
 
     if not fit_intercept:

@@ -60,8 +60,8 @@ class FirthObjective:
             return Point(theta, np.inf, theta)
         whitener = dtrtri(root, lower=True)[0]
         params = np.asfortranarray(self.loss.to_params(self.whole(np.vstack((theta, whitener)))))
-        parts = self.loss.data.map(partial(_pull, params), len(params), 1, SCORES_PER_BLOCK // len(params) + 256)
-        return Point(theta, value, plain.grad[0, self.free] + root @ sum(parts), whitener.T @ whitener)
+        pull = self.loss.data.sum(partial(_pull, params), len(params), 1, SCORES_PER_BLOCK // len(params) + 256)
+        return Point(theta, value, plain.grad[0, self.free] + root @ pull, whitener.T @ whitener)
 
 
 def _pull(params: Array, blocks: Iterator[Block]) -> Array:
@@ -134,7 +134,7 @@ def fit(data: Dataset, settings: Settings, watch: Watcher | None = None) -> Fit:
 def _check(data: Dataset) -> None:
     if data.n_scores > 1:
         raise ValueError(f"firth=True needs two classes, but y has {data.n_scores}.")
-    if not getattr(data, "in_memory", True):
+    if not data.in_memory:
         raise ValueError("firth=True needs the data in memory, not in chunks or on Dask.")
     if data.features.shape[1] > MAX_TERMS:
         raise ValueError(f"firth=True takes up to {MAX_TERMS} terms, not {data.features.shape[1]}. Use a finite C.")
