@@ -1,13 +1,14 @@
 """Logistic regression, solved to its optimum."""
 
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from fastlogreg_kernels.threads import thread_count
 
 from . import parameters as rules
-from . import solvers
+from . import plots, progress, solvers
 from .base import LinearClassifier
 from .data import Array, Dataset
 from .data.chunks import Chunks
@@ -15,8 +16,13 @@ from .data.encoding import schema_of
 from .data.inputs import refuse_non_finite
 from .data.schema import column_name, term_names
 from .data.table import Name
+from .inference import InferenceMixin
+from .inference.request import record_of
 from .outcome import history_of, warn_about
-from .solvers import DEFAULT_TOL, Fit, Settings, Status
+from .solvers import DEFAULT_TOL, Fit, Settings, Status, firth
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SOLVERS = ("auto", "newton", "lbfgs", "sdca", "gd")
 SKLEARN_SOLVERS = ("liblinear", "newton-cg", "newton-cholesky", "sag", "saga")  # these all mean "auto"
@@ -33,6 +39,7 @@ class ExactClassifier(LinearClassifier):
         "solver": rules.one_of([*SOLVERS, *SKLEARN_SOLVERS]),
         "tol": rules.NOT_NEGATIVE,
         "max_iter": rules.COUNT,
+        "verbose": rules.FLAG | rules.NOT_NEGATIVE,
     }
     _reads_blocks: ClassVar = True
     penalty_factor: Any
@@ -41,6 +48,12 @@ class ExactClassifier(LinearClassifier):
     solver: str
     tol: float
     max_iter: int
+    verbose: int
+
+    def plot_convergence(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw `history_`: the gap to the optimum at each iteration."""
+        check_is_fitted(self, "history_")
+        return plots.convergence(self.history_, self.tol, ax)
 
     def _settings(self, data: Dataset, C: float, l1_ratio: float) -> Settings:
         terms = data.features.shape[1], schema_of(data.features)
@@ -63,7 +76,7 @@ class ExactClassifier(LinearClassifier):
         self.history_ = history_of(fit, C)
 
 
-class LogisticRegression(ExactClassifier):
+class LogisticRegression(ExactClassifier, InferenceMixin):
     """Logistic regression, for two classes or more, on raw columns.
 
     Minimises `C * sum(weight * loss) + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2`. The intercept is
@@ -85,6 +98,8 @@ class LogisticRegression(ExactClassifier):
         term name, such as `{"debt": (0, None)}`.
     standardize : bool
         Penalise as if every feature had unit variance. `coef_` stays in the original units.
+    firth : bool
+        For two classes: Firth's penalty in place of C's, which gives finite estimates under separation.
     missing : "error" or "indicator"
         With "indicator", a missing number counts as 0 and gets a term of its own, such as `income[missing]`.
     solver : "auto", "newton", "lbfgs", "sdca" or "gd"
@@ -99,6 +114,8 @@ class LogisticRegression(ExactClassifier):
         None uses the cores that the process may use, capped by OMP_NUM_THREADS.
     random_state, dual, intercept_scaling : ignored
         Accepted as in scikit-learn. The same input and thread count always give the same result.
+    verbose : int
+        1 shows a progress bar with the objective and the estimated gap.
 
     Attributes
     ----------
@@ -117,6 +134,7 @@ class LogisticRegression(ExactClassifier):
     _rules: ClassVar = ExactClassifier._rules | {
         "C": rules.INVERSE_STRENGTH,
         "l1_ratio": rules.FRACTION,
+        "firth": rules.FLAG,
         "warm_start": rules.FLAG,
         "dual": rules.FLAG,
         "intercept_scaling": rules.POSITIVE,
@@ -132,6 +150,7 @@ class LogisticRegression(ExactClassifier):
         penalty_factor: Any = None,
         bounds: Any = None,
         standardize: bool = False,
+        firth: bool = False,
         missing: str = "error",
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
@@ -139,6 +158,7 @@ class LogisticRegression(ExactClassifier):
         warm_start: bool = False,
         n_threads: int | None = None,
         random_state: Any = None,
+        verbose: int = 0,
         dual: bool = False,
         intercept_scaling: float = 1,
     ) -> None:
@@ -149,6 +169,7 @@ class LogisticRegression(ExactClassifier):
         self.penalty_factor = penalty_factor
         self.bounds = bounds
         self.standardize = standardize
+        self.firth = firth
         self.missing = missing
         self.solver = solver
         self.tol = tol
@@ -156,6 +177,7 @@ class LogisticRegression(ExactClassifier):
         self.warm_start = warm_start
         self.n_threads = n_threads
         self.random_state = random_state
+        self.verbose = verbose
         self.dual = dual
         self.intercept_scaling = intercept_scaling
 
@@ -173,14 +195,28 @@ class LogisticRegression(ExactClassifier):
         return self._fit(*self._partitioned(Chunks(chunks, thread_count(self.n_threads))))
 
     def _fit(self, data: Dataset, classes: Array) -> Self:
-        fit = solvers.fit(data, self._settings(data, self.C, self.l1_ratio), self._start(data, classes))
-        self._keep(data, classes, fit, self.C)
+        C = np.inf if self.firth else self.C
+        settings = self._settings(data, C, self.l1_ratio)
+        with progress.watcher(self.verbose, "fit", C if np.inf > C else 1) as watch:
+            if self.firth:
+                fit = firth.fit(data, settings, watch)
+            else:
+                fit = solvers.fit(data, settings, self._start(data, classes), watch)
+        self._keep(data, classes, fit, C)
+        self._record = record_of(data, settings, fit, self.class_weight is not None, self.firth)
         named = self._schema and (len(fit.culprits) or len(fit.collinear))
         warn_about(fit, self.term_names_ if named else None, data.features.shape[0])
         return self
 
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.firth and (
+            self.C not in (1, np.inf) or self.l1_ratio or self.penalty_factor is not None or self.bounds is not None
+        ):
+            raise ValueError("firth=True brings its own penalty, so leave out C, l1_ratio, penalty_factor and bounds.")
+
     def _is_unpenalised(self, column: Name) -> bool:
-        return np.inf == self.C or super()._is_unpenalised(column)
+        return self.firth or np.inf == self.C or super()._is_unpenalised(column)
 
     def _start(self, data: Dataset, classes: Array) -> Array | None:
         if not self.warm_start or not hasattr(self, "coef_"):

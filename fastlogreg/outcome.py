@@ -22,7 +22,7 @@ def warn_about(fit: Fit, names: Sequence[str] | Array | None, n_rows: int | None
     if fit.status is Status.SEPARATED:
         message = (
             f"The classes are perfectly separated, in some rows or all, by {_listed(fit.culprits, names)}, so no finite"
-            f" optimum exists. Use a penalty (a finite C), or drop or merge those columns.{wide}"
+            f" optimum exists. Use a penalty (a finite C) or firth=True, or drop or merge those columns.{wide}"
         )
     elif fit.status is Status.OUT_OF_ITERATIONS:
         message = f"The fit reached max_iter with an estimated relative gap of {_last_gap(fit)}. Raise max_iter."
@@ -44,7 +44,7 @@ def warn_about(fit: Fit, names: Sequence[str] | Array | None, n_rows: int | None
 
 def _last_gap(fit: Fit) -> str:
     value, gap = fit.history[-1]
-    return f"{gap / value:.0e}"
+    return f"{gap / (value + 1e-300):.0e}"
 
 
 def _listed(columns: Array, names: Sequence[str] | Array | None) -> str:

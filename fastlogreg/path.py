@@ -36,7 +36,7 @@ class Path:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each coefficient against C, and return the axes."""
-        return plots.path(self.Cs, self.coefs, self.term_names, ax)
+        return plots.path(self.Cs, self.coefs, self.term_names, ax, classes=self.classes)
 
 
 def logistic_path(
@@ -55,8 +55,8 @@ def logistic_path(
     `Cs` gives the values, or their number. They then run from where the first coefficient leaves zero (under L2,
     where all are near it) to where the penalty hardly acts. `options` are those of `LogisticRegression`.
     """
-    if "C" in options:
-        raise TypeError("logistic_path takes Cs, not C.")
+    if odd := options.keys() & {"C", "firth", "warm_start"}:
+        raise TypeError(f"logistic_path does not take {sorted(odd)}.")
     model = LogisticRegression(l1_ratio=l1_ratio, **options)
     data, classes = model._dataset(X, y, sample_weight, offset)
     if not data.in_memory:

@@ -7,6 +7,7 @@ from sklearn.utils.validation import column_or_1d
 
 from fastlogreg_kernels.checks import NO_VECTOR
 
+from .census import Census, take_census
 from .features import Array, Features
 from .inputs import as_offsets, as_table, as_weights, encode_labels
 from .reading import Chunk, ChunkReader
@@ -42,38 +43,18 @@ def with_declared_levels(schema: Schema) -> Schema:
     return schema
 
 
-class Census(NamedTuple):
-    classes: Array
-    totals: Array  # the weight of each class
-    schema: Schema | None
-    is_sorted: bool  # whether the chunks differ widely in their shares of the classes
-
-
-def census(reader: ChunkReader, missing: str) -> Census:
-    """One pass, for the classes and for the levels of a table."""
-
-    def count(chunk: Chunk) -> tuple[Array, Array, Schema | None, int]:
-        n = np.shape(chunk.X)[0]
-        classes, numbers, totals = encode_labels(chunk.y, n)
-        if len(weight := as_weights(chunk.sample_weight, n)):
-            totals = np.bincount(numbers.astype(np.intp), weight)
-        table = as_table(chunk.X, missing)
-        counted = weight > 0 if weight.any() else slice(None)
-        return classes, totals, learn(table, missing, counted) if table else None, n
-
-    counts, schema = [], None
-    for classes, totals, found, n in reader.read(count):
-        schema = merge(schema, found) if schema and found else schema or found
-        counts.append((classes, totals, n))
-    if not counts:
+def preview(reader: ChunkReader, missing: str) -> tuple[Census, bool]:
+    """One pass, for the census and for whether the chunks differ widely in their shares of the classes."""
+    whole, counts = None, []
+    for part in reader.read(lambda chunk: take_census(chunk, 0, missing)._replace(pieces=[])):
+        whole = part if whole is None else whole.combined(part)
+        counts.append((part.labels, part.totals, part.checksum.n_rows))
+    if whole is None:
         raise ValueError("chunks has no rows.")
-    if len({classes.dtype.kind in "biuf" for classes, _, _ in counts}) > 1:
-        raise ValueError("y holds numbers in one chunk and text in another. Give it one type.")
-    known = np.unique(np.concatenate([classes for classes, _, _ in counts]))
-    table = np.zeros((len(counts), len(known)))
-    for line, (classes, totals, _) in zip(table, counts, strict=True):
-        line[known.searchsorted(classes)] = totals
-    return Census(known, table.sum(axis=0), schema, _is_sorted(table, np.array([n for _, _, n in counts])))
+    table = np.zeros((len(counts), len(whole.labels)))
+    for line, (labels, totals, _) in zip(table, counts, strict=True):
+        line[whole.labels.searchsorted(labels)] = totals
+    return whole, _is_sorted(table, np.array([n for _, _, n in counts]))
 
 
 def _is_sorted(table: Array, sizes: Array) -> bool:

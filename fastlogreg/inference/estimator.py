@@ -9,7 +9,10 @@ from fastlogreg_kernels.threads import thread_count
 
 from ..base import LinearClassifier
 from ..data import Array, Dataset
+from ..data.chunks import Chunks
+from ..data.dask import DaskPartitions, is_dask
 from ..data.inputs import as_dataset
+from ..data.partitions import as_partitioned
 from ..data.schema import categorical_terms
 from ..solvers.blas import single_threaded_blas
 from . import likelihood
@@ -43,7 +46,7 @@ class InferenceMixin(LinearClassifier):
         Parameters
         ----------
         X, y, sample_weight, offset
-            As they were passed to `fit`. Other data are refused.
+            As they were passed to `fit`. Other data are refused. Without `y`, `X` is the chunks of `fit_chunks`.
         weight_type : "frequency" or "sampling"
             What the weights mean. It is required if there are any.
         cov_type : "classical", "HC0", "HC1", "cluster" or None
@@ -77,4 +80,13 @@ class InferenceMixin(LinearClassifier):
 
     def _summary_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
         """The input as a dataset with the columns of the fit, and its classes."""
-        return as_dataset(self._known_features(X), y, sample_weight, offset, None, thread_count(self.n_threads))
+        n_threads = thread_count(self.n_threads)
+        if y is not None and not is_dask(X):
+            return as_dataset(self._known_features(X), y, sample_weight, offset, None, n_threads)
+        if not is_dask(X) and (hasattr(X, "shape") or sample_weight is not None or offset is not None):
+            raise ValueError("summary needs y, unless X is chunks, which then hold any weights and offsets too.")
+        source = DaskPartitions(X, y, sample_weight, offset) if is_dask(X) else Chunks(X, n_threads)
+        data, classes = as_partitioned(source, None, self.missing, lambda found: self._schema or found, n_threads)
+        if data.features.shape[1] != self.coef_.shape[1]:
+            raise ValueError(OTHER_DATA.format(f"there are {data.features.shape[1]} terms, not {self.coef_.shape[1]}"))
+        return data, classes

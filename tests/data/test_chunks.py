@@ -154,3 +154,15 @@ def test_bad_chunks_are_refused_and_leave_the_model_alone(source, message):
     with pytest.raises(ValueError, match=message):
         model.fit_chunks(source())
     assert model.coef_ is coef
+
+
+def test_a_summary_of_chunks_equals_that_of_the_whole():
+    X, y = make_dense(3000, 2)
+    frame = pd.DataFrame({"a": X[:, 0], "town": np.repeat(["York", "Bath", "Ayr"], 1000)})
+    model = LogisticRegression(C=np.inf).fit_chunks(cut(frame, y, 900))
+    whole, parts = model.summary(frame, y, cov_type="HC1"), model.summary(cut(frame, y, 1500), cov_type="HC1")
+    np.testing.assert_allclose(parts.std_err, whole.std_err, rtol=1e-8)
+    with pytest.raises(ValueError, match="fitted"):
+        model.summary(cut(frame, y, 900)[1:])
+    with pytest.raises(ValueError, match="in memory"):
+        LogisticRegression(firth=True).fit_chunks(cut(frame, y, 900))

@@ -57,6 +57,8 @@ def test_data_frames_with_categories():
     assert model.term_names_.tolist() == whole.term_names_.tolist()
     np.testing.assert_allclose(model.coef_, whole.coef_, atol=1e-6)
     np.testing.assert_array_equal(model.predict(parts[["town", "a"]]).compute(), whole.predict(frame[["a", "town"]]))
+    expected = whole.summary(frame[["a", "town"]], frame["y"]).std_err
+    np.testing.assert_allclose(model.summary(parts[["a", "town"]], parts["y"]).std_err, expected, rtol=1e-6)
     with pytest.raises(ValueError, match="same partitions"):
         LogisticRegression().fit(parts[["a"]], frame["y"])
     with pytest.raises(ValueError, match="in memory"):
