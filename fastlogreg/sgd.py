@@ -17,7 +17,7 @@ from fastlogreg_kernels.threads import thread_count
 from . import parameters as rules
 from .base import LinearClassifier
 from .data import Array, Dataset, Features
-from .data.batches import as_rows, census, with_declared_levels
+from .data.batches import as_rows, preview, with_declared_levels
 from .data.encoding import encode
 from .data.inputs import as_features, as_table, class_factors, encode_labels
 from .data.reading import Chunk, ChunkReader
@@ -156,7 +156,7 @@ class SGDLogisticRegression(LinearClassifier):
         """
         self._check_parameters()
         reader, seed = ChunkReader(chunks), self._seed()
-        classes, totals, schema, is_sorted = census(reader, self.missing)
+        (classes, totals, _, schema, *_), is_sorted = preview(reader, self.missing)
         schema, factors = schema and self._settled(schema), self._factors(classes, totals)
         if len(classes) < 2 or not (totals if factors is None else totals * factors).all():
             raise ValueError(f"A fit needs two classes or more, each with some weight, but y has {classes.tolist()}.")

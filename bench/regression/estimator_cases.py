@@ -110,6 +110,10 @@ def summary(X, y):
     return partial(model.summary, X, y), lambda result: assert_allclose(result.std_err, errors, rtol=1e-5)
 
 
+def fit_chunks(X, y):
+    return partial(LogisticRegression().fit_chunks, chunks_of(X, y)), partial(assert_optimal, X, y)
+
+
 def firth(X, y):
     def check(model):
         A, p = np.column_stack([np.ones(len(y)), X]), model.predict_proba(X)[:, 1]
@@ -127,6 +131,9 @@ def naive_bayes(X, y):
 
 # name: (a function from X and y to the call and its check, the data to run it on)
 TABLE = {
+    "fit-firth": (firth, "small medium"),
+    "summary": (summary, "small large"),
+    "fit_chunks": (fit_chunks, "small large"),
     "fit": (fit, "small small-csr small-classes large classes many-classes csr csr-narrow csr-hashed csr-classes"),
     "fit-weighted": (partial(fit, weighted=True), "large"),
     "fit-unpenalised": (partial(fit, C=np.inf), "small large"),

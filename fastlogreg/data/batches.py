@@ -1,6 +1,6 @@
 """The door for rows that come in batches, each of which may lack a class or a level."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import column_or_1d
@@ -9,9 +9,9 @@ from fastlogreg_kernels.checks import NO_VECTOR
 
 from .census import Census, take_census
 from .features import Array, Features
-from .inputs import as_offsets, as_table, as_weights, encode_labels
-from .reading import Chunk, ChunkReader
-from .schema import Schema, learn, merge
+from .inputs import as_offsets, as_weights, encode_labels
+from .reading import ChunkReader
+from .schema import Schema
 from .stepping import Rows
 
 

@@ -1,5 +1,6 @@
 import threading
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ def small_sample(monkeypatch):
 
 def cut(X, y, *edges):
     edges = [0, *edges, len(y)]
-    return [(X[a:b], y[a:b]) for a, b in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    return [(X[a:b], y[a:b]) for a, b in pairwise(edges)]
 
 
 def assert_same_optimum(model, X, y):
