@@ -5,7 +5,6 @@ python examples/from_parquet.py LABEL_COLUMN FILE_OR_FOLDER
 
 import sys
 
-import pyarrow as pa
 import pyarrow.dataset
 
 from fastlogreg import LogisticRegression
@@ -16,8 +15,7 @@ def train(label: str, path: str) -> LogisticRegression:
 
     def chunks():
         for batch in files.to_batches(batch_size=200_000, batch_readahead=1, fragment_readahead=1):
-            table = pa.Table.from_batches([batch])
-            yield table.drop_columns(label), table[label]
+            yield batch.drop_columns(label), batch[label]
 
     return LogisticRegression().fit_chunks(chunks)
 

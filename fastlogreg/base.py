@@ -3,8 +3,7 @@
 import warnings
 from copy import copy
 from functools import partial
-from importlib import import_module
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,7 +15,7 @@ from fastlogreg_kernels.checks import NO_VECTOR
 from fastlogreg_kernels.threads import thread_count
 
 from .data import Array, Dataset, Features
-from .data.dask import DaskPartitions, is_dask, predict_lazily
+from .data.dask import DaskPartitions, accuracy, is_dask, predict_lazily
 from .data.encoding import encode, schema_of
 from .data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
 from .data.partitions import Source, as_partitioned
@@ -68,10 +67,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of `predict`."""
-        predicted = self.predict(X, offset)
-        if is_dask(predicted):  # a label for each row is far smaller than the rows
-            predicted, y, sample_weight = import_module("dask").compute(predicted, y, sample_weight)
-        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        if is_dask(X):
+            return accuracy(self._for_workers().predict, X, y, sample_weight, offset)
+        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn model with the same predictions: a Pipeline if the columns need encoding."""
@@ -160,10 +158,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"X has {X.shape[1]} features, but {name} is expecting {expected} features as input.")
         return X
 
+    def _for_workers(self) -> Self:
+        """A copy, since a later fit must not change what Dask has yet to compute."""
+        check_is_fitted(self, "coef_")
+        return copy(self).set_params(n_threads=1)
+
     def _predict(self, X: Any, offset: Any, output: Output) -> Array:
         if type(X) is not np.ndarray and is_dask(X):
-            check_is_fitted(self, "coef_")
-            model = copy(self).set_params(n_threads=1)  # a later fit must not change what is yet to be computed
+            model = self._for_workers()
             example = output(np.zeros((1, len(self.coef_))))
             return predict_lazily(partial(model._predict, output=output), X, offset, example)
         features = self._known_features(X)

@@ -124,7 +124,9 @@ class LogisticRegressionCV(ExactClassifier):
             ratios,
             table,
         )
-        warn_about(failures[0] if failures and self.converged_ else fit, self.term_names_)
+        if failures and self.converged_:
+            warn_about(failures[0], self.term_names_, where="In a training fold: ")
+        warn_about(fit, self.term_names_)
         return self
 
     def plot_scores(self, ax: Any = None) -> Any:

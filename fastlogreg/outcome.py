@@ -16,7 +16,7 @@ def history_of(fit: Fit, C: float) -> dict[str, Array]:
     return {"objective": values * (C if np.inf > C else 1), "gap": gaps / (values + 1e-300)}
 
 
-def warn_about(fit: Fit, names: Sequence[str] | Array | None, n_rows: int | None = None) -> None:
+def warn_about(fit: Fit, names: Sequence[str] | Array | None, n_rows: int | None = None, where: str = "") -> None:
     """`names` are the terms', if they have any."""
     wide = " There are more terms than rows." * (n_rows is not None and fit.params.shape[1] - 1 > n_rows)
     if fit.status is Status.SEPARATED:
@@ -39,7 +39,7 @@ def warn_about(fit: Fit, names: Sequence[str] | Array | None, n_rows: int | None
             )
             warnings.warn(message, UserWarning, stacklevel=4)
         return
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warnings.warn(where + message, ConvergenceWarning, stacklevel=4)
 
 
 def _last_gap(fit: Fit) -> str:

@@ -73,7 +73,7 @@ def cross_validation(
         labels.append(f"l1_ratio = {ratio:g}")
     handles.append(ax.axvline(chosen_C, color="black", linestyle="--", linewidth=1))
     labels.append(f"chosen: C = {chosen_C:.3g}" + f", l1_ratio = {chosen_l1_ratio:g}" * (len(means) > 1))
-    ax.set(xscale="log", xlabel=C_LABEL, title=f"Cross-validation: mean of {n_folds} folds ± 1 standard error")
+    ax.set(xscale="log", xlabel=C_LABEL, title=f"Mean of {n_folds} folds ± 1 standard error")
     ax.set_ylabel(f"{score_name} (higher is better)", **AS_TEXT)
     _legend(ax, handles, labels, loc="best")
     return ax
@@ -100,6 +100,9 @@ def odds_ratios(
     ax.scatter(middle, rows, c=colours, s=22, zorder=3)
     ax.set_yticks(rows, [_short(names[j]) for j in shown.tolist()], **AS_TEXT)
     ax.set(xscale="log", ylim=(len(rows) - 0.4, -0.6), title=title)
+    reach = 100 * np.exp(np.abs(np.log(middle[np.log(high / low) < 10])).max(initial=0))
+    if low.min(initial=1) < 1 / reach or high.max(initial=1) > reach:  # or the widest would flatten the rest
+        ax.set_xlim(max(ax.get_xlim()[0], 1 / reach), min(ax.get_xlim()[1], reach))
     ax.set_xlabel(f"Odds ratio for one unit, with its {100 * level:g}% interval")
     decades = np.ptp(np.log10(ax.get_xlim()))
     ticks = LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))

@@ -1,7 +1,6 @@
 """Logistic regression by stochastic gradient descent, for streams and for data that are best read only a few times."""
 
 import copy
-import itertools
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
@@ -18,10 +17,12 @@ from . import parameters as rules
 from .base import LinearClassifier
 from .data import Array, Dataset, Features
 from .data.batches import as_rows, preview, with_declared_levels
+from .data.dask import is_dask
 from .data.encoding import encode
 from .data.inputs import as_features, as_table, class_factors, encode_labels
-from .data.reading import Chunk, ChunkReader
-from .data.schema import Schema, learn
+from .data.partitions import plan_decoding
+from .data.reading import ChunkReader
+from .data.schema import learn
 from .data.stepping import PIECE_WORK, Rows
 from .data.table import Name
 from .progress import watcher
@@ -143,6 +144,8 @@ class SGDLogisticRegression(LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit from the start. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial."""
+        if is_dask(X):
+            raise ValueError("SGD takes its steps one after another, so fit Dask collections with LogisticRegression.")
         data, classes = self._dataset(X, y, sample_weight, offset)
         seed = self._seed()
         part = Part(data, self._held_out(), seed)
@@ -156,28 +159,24 @@ class SGDLogisticRegression(LinearClassifier):
         """
         self._check_parameters()
         reader, seed = ChunkReader(chunks), self._seed()
-        (classes, totals, _, schema, *_), is_sorted = preview(reader, self.missing)
-        schema, factors = schema and self._settled(schema), self._factors(classes, totals)
-        if len(classes) < 2 or not (totals if factors is None else totals * factors).all():
-            raise ValueError(f"A fit needs two classes or more, each with some weight, but y has {classes.tolist()}.")
+        census, is_sorted = preview(reader, self.missing)
+        options = self.class_weight, self.missing, self._settled, thread_count(self.n_threads)
+        decoder, classes, _ = plan_decoding(census, *options)
+        seen = [census.checksum]
         latest: list[Dataset] = []
 
         def parts() -> Iterator[Part]:
-            seeds = itertools.count(seed)
-
-            def prepare(chunk: Chunk) -> Part:
-                data = self._as_dataset(as_rows(self._encoded(chunk.X, schema), *chunk[1:], classes, factors), classes)
-                if latest and (found := data.features.shape[1]) != (first := latest[0].features.shape[1]):
-                    raise ValueError(f"Every chunk must have the same columns, but one has {first} and one {found}.")
-                latest[:] = [data]
-                return Part(data, self._held_out(), next(seeds))
-
-            return reader.read(prepare)
+            sums = None
+            for part_seed, (data, own) in enumerate(reader.read(decoder.decode), seed):
+                sums, latest[:] = own if sums is None else sums.combined(own), [data]
+                yield Part(data.recounted(), self._held_out(), part_seed)
+            seen[0] = seen[0].verify(sums)
 
         run = self._run(parts, seed)
         if is_sorted:
             warnings.warn(SORTED, ConvergenceWarning, stacklevel=2)
         self._keep(latest[0], classes, run._replace(n_passes=run.n_passes + 1))
+        self._has_offset = census.has_offset
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -202,6 +201,7 @@ class SGDLogisticRegression(LinearClassifier):
         if first:
             self._store(self._as_dataset(rows._replace(features=features), known), known, learner.params())
             self._started_with = self._kind()
+        self._has_offset |= offset is not None
         self.__dict__.pop("coef_", None)
         self.__dict__.pop("intercept_", None)
         self._learner, self.converged_, self.n_passes_ = vars(learner), False, 1.0
@@ -244,21 +244,12 @@ class SGDLogisticRegression(LinearClassifier):
             raise ValueError("early_stopping needs a number as tol, not None.")
         return self.validation_fraction if self.early_stopping else 0.0
 
-    def _factors(self, classes: Array, totals: Array | None = None) -> Array | None:
-        if self.class_weight is None:
-            return None
-        return class_factors(self.class_weight, classes, np.ones(len(classes)) if totals is None else totals)
-
-    def _encoded(self, X: Any, schema: Schema | None) -> Features:
-        table = as_table(X, self.missing)
-        if (table is None) != (schema is None):
-            raise ValueError("The chunks must be all tables or all arrays.")
-        return encode(table, schema, warn=False) if table and schema else as_features(X)
+    def _factors(self, classes: Array) -> Array | None:
+        return None if self.class_weight is None else class_factors(self.class_weight, classes, np.ones(len(classes)))
 
     def _as_dataset(self, rows: Rows, classes: Array) -> Dataset:
-        totals = np.bincount(rows.y.astype(np.intp), rows.weight if len(rows.weight) else None, len(classes))
         offset = rows.offset if len(classes) == 2 else rows.offset.reshape(-1, len(classes) if len(rows.offset) else 1)
-        return Dataset(*rows[:3], offset, totals.astype(np.float64), thread_count(self.n_threads))
+        return Dataset(*rows[:3], offset, np.ones(len(classes)), thread_count(self.n_threads))
 
     def _run(self, parts: Parts, seed: int) -> sgd.Run:
         stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self._held_out())
@@ -298,7 +289,9 @@ class SGDLogisticRegression(LinearClassifier):
 
     def _first_features(self, X: Any) -> Features:
         table = as_table(X, self.missing)
-        return self._encoded(X, self._settled(with_declared_levels(learn(table, self.missing))) if table else None)
+        if table is None:
+            return as_features(X)
+        return encode(table, self._settled(with_declared_levels(learn(table, self.missing))), warn=False)
 
     def _next_features(self, X: Any) -> Features:
         """`_known_features` reads `coef_`, which plain batches can do without."""

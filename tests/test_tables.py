@@ -17,7 +17,7 @@ from fastlogreg.data import schema as schemas
 from fastlogreg.data.encoding import encode
 from fastlogreg.data.inputs import as_features
 from fastlogreg.data.table import Table
-from reference import gap
+from reference import gap, make_dense
 from sample_tables import SIZES, make_table
 
 LIBRARIES = {
@@ -251,3 +251,11 @@ def test_refit_forgets_the_table_and_a_failed_fit_does_not():
     model.fit(one_hot(df, TERMS), y)
     assert not hasattr(model, "feature_names_in_")
     assert list(model.term_names_) == [f"x{j}" for j in range(10)]
+
+
+def test_whole_number_labels_match_by_name_too():
+    X, y = make_dense(200, 2)
+    frame = pd.DataFrame(X, columns=[10, 20])
+    model = LogisticRegression().fit(frame, y)
+    np.testing.assert_array_equal(model.predict_proba(frame[[20, 10]]), model.predict_proba(frame))
+    np.testing.assert_allclose(model.predict_proba(X), model.predict_proba(frame))

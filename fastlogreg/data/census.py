@@ -4,17 +4,17 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
 from fastlogreg_kernels.checks import NO_VECTOR
 
-from .features import Array, Features
+from .dataset import moments_of
+from .features import Array, Features, Frame, Moments
 from .inputs import as_array, as_features, as_table, as_weights, encode_labels, refuse_non_finite
 from .reading import Chunk
 from .schema import Schema, learn, merge
-from .table import is_table
+from .table import as_frame, is_table
 
 SAMPLE_VALUES = 4_000_000
 CHANGED = "The data changed between passes. Every pass must give the same rows, though they may come in another order."
@@ -24,36 +24,42 @@ class Checksum(NamedTuple):
     """Sums over rows, which do not depend on how the rows are cut up or ordered."""
 
     n_rows: int
-    sums: Array  # of the weighted labels, the offsets and the features; NaN for what is not known yet
-    sizes: Array  # of the same in absolute value, which says what is only rounding
+    rows: Array  # of the weighted labels and of the offsets; beneath them, their sizes, which say what is only rounding
+    columns: Array  # likewise of each column, or NaN while a table's terms are not known
 
     def combined(self, other: "Checksum") -> "Checksum":
-        return Checksum(self.n_rows + other.n_rows, self.sums + other.sums, self.sizes + other.sizes)
+        return Checksum(self.n_rows + other.n_rows, self.rows + other.rows, self.columns + other.columns)
 
-    def verify(self, other: "Checksum") -> None:
-        if self.n_rows != other.n_rows or (np.abs(self.sums - other.sums) > 1e-11 * self.sizes).any():
+    def verify(self, other: "Checksum | None") -> "Checksum":
+        if other is None:
+            raise ValueError(f"{CHANGED} This one gave none, as an iterator does once it is used up.")
+        pairs = (self.rows, other.rows), (self.columns, other.columns)
+        if self.n_rows != other.n_rows or any((np.abs(a[0] - b[0]) > 1e-11 * a[1]).any() for a, b in pairs):
             raise ValueError(CHANGED)
+        return other
 
 
 def checksum(features: Features | None, labels: Array, codes: Array, weight: Array, offset: Array) -> Checksum:
     """Also refuses features that are not finite."""
     names = [repr(float(label) if isinstance(label, int | float) else label) for label in labels.tolist()]
     marks = np.array([1 + zlib.crc32(name.encode()) / 2**32 for name in names])[codes.astype(np.intp)]
-    marks *= weight if len(weight) else 1
-    terms = [np.ones(len(codes)), offset.reshape(len(codes), -1)[:, 0] if len(offset) else np.zeros(len(codes))]
-    terms.append(np.full(len(codes), np.nan) if features is None else _projection(features))
-    return Checksum(len(codes), *np.array([[marks @ term, marks @ np.abs(term)] for term in terms]).T)
+    marks *= 1 + weight if len(weight) else 2
+    offset = offset.reshape(len(codes), -1)[:, 0] if len(offset) else np.zeros(len(codes))
+    rows = np.array([[marks.sum(), marks @ offset], [marks.sum(), marks @ np.abs(offset)]])
+    return Checksum(len(codes), rows, np.full((2, 1), np.nan) if features is None else _column_sums(features, marks))
 
 
-def _projection(features: Features) -> Array:
-    params, scores = 1 + np.sin(np.arange(features.shape[1] + 1.0))[None] / 2, np.empty((features.shape[0], 1))
+def _column_sums(features: Features, marks: Array) -> Array:
+    size = features.shape[1] + 1
+    raw = Frame(np.zeros(size), np.ones(size))
 
-    def project(blocks: Iterator[slice]) -> float:
-        return sum(features.block(rows).scores(params, scores[rows]) for rows in blocks)
+    def add_up(blocks: Iterator[slice]) -> Moments:
+        return moments_of(((features.block(rows), marks[rows]) for rows in blocks), raw)
 
-    if not np.isfinite(features.map_blocks(project, 1)[0]):
+    total, sums, squares, _ = features.map_blocks(add_up, 1)[0]
+    if not np.isfinite(sums).all():
         refuse_non_finite(features)
-    return scores[:, 0]
+    return np.array([sums, np.sqrt(total) * np.sqrt(squares)])
 
 
 class Piece(NamedTuple):
@@ -61,6 +67,7 @@ class Piece(NamedTuple):
 
     rows: Chunk
     keys: Array
+    favours: Array  # how many times likelier than the rate each row was to be drawn
     rate: float
     row_size: float
 
@@ -68,10 +75,12 @@ class Piece(NamedTuple):
         if rate >= self.rate:
             return self
         kept = np.flatnonzero(self.keys < rate)
-        return Piece(Chunk(*(_take(part, kept) for part in self.rows)), self.keys[kept], rate, self.row_size)
+        return Piece(
+            Chunk(*(_take(part, kept) for part in self.rows)), self.keys[kept], self.favours[kept], rate, self.row_size
+        )
 
     def weighted(self) -> Chunk:
-        return self.rows._replace(sample_weight=self.rows.sample_weight / self.rate)
+        return self.rows._replace(sample_weight=self.rows.sample_weight / np.minimum(self.rate * self.favours, 1))
 
 
 class Census(NamedTuple):
@@ -120,7 +129,10 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     sums = checksum(features, labels, codes, weight, offset)
 
     # The seed differs between partitions, so that they do not all give the same row numbers.
-    keys = np.random.default_rng(np.nan_to_num(sums.sums).view(np.uint64)).random(n)
+    keys = np.random.default_rng(zlib.crc32(sums.rows.tobytes() + sums.columns.tobytes())).random(n)
+    numbers = codes.astype(np.intp)
+    favours = np.maximum(0.1 * n / len(labels) / np.bincount(numbers), 1)[numbers]  # so that rare classes are seen
+    keys /= favours
     if len(weight):
         keys[weight == 0] = 1
     row_size = 4 + (features.row_size if features else width)
@@ -128,12 +140,12 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     kept = np.flatnonzero(keys < rate)
     X = chunk.X if is_table(chunk.X) else chunk.X.tocsr() if sp.issparse(chunk.X) else as_array(chunk.X)
     own_weight = weight[kept] if len(weight) else np.ones(len(kept))
-    rows = Chunk(_take(X, kept), labels[codes[kept].astype(np.intp)], own_weight, offset[kept] if len(offset) else None)
-    pieces = [Piece(rows, keys[kept], rate, row_size)] if len(kept) else []
+    rows = Chunk(_take(X, kept), labels[numbers[kept]], own_weight, offset[kept] if len(offset) else None)
+    pieces = [Piece(rows, keys[kept], favours[kept], rate, row_size)] if len(kept) else []
     return Census(labels, totals, width, schema, chunk.offset is not None, sums, pieces)
 
 
 def _take(values: Any, rows: Array) -> Any:
     if values is None:
         return None
-    return nw.from_native(values, eager_only=True)[rows].to_native() if is_table(values) else values[rows]
+    return as_frame(values)[rows].to_native() if is_table(values) else values[rows]

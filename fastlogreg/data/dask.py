@@ -10,6 +10,7 @@ import numpy as np
 from .census import SAMPLE_VALUES, Census
 from .dataset import combine
 from .features import Array, Result
+from .inputs import as_weights
 from .reading import Chunk
 
 FAN_IN = 16  # results are added up on the workers, this many at a time
@@ -59,6 +60,16 @@ def predict_lazily(predict: Callable[[Any, Any], Array], X: Any, offset: Any, ex
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
 
+def accuracy(predict: Callable[[Any, Any], Array], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+    def count(chunk: Chunk) -> tuple[float, float]:
+        weight = as_weights(chunk.sample_weight, n := chunk.X.shape[0])
+        weight = weight if len(weight) else np.ones(n)
+        return weight @ (predict(chunk.X, chunk.offset) == np.ravel(chunk.y)), weight.sum()
+
+    right, total = DaskPartitions(X, y, sample_weight, offset).sum(lambda chunk: chunk, count) or (np.nan, 1)
+    return float(right / total)
+
+
 def _visit(prepare: Callable[[Chunk], Any], compute: Callable[[Any], Result], *parts: Any) -> Result | None:
     return compute(prepare(Chunk(*parts))) if parts[0].shape[0] else None
 
@@ -94,5 +105,6 @@ def _partitions(X: Any, **per_row: Any) -> list[tuple[Any, ...]]:
 
 def _delayed(collection: Any) -> list[Any]:
     if not hasattr(collection, "chunks"):
-        return collection.to_delayed()
+        # Optimised apart, X and y would each get a shuffle or a grouping of files of their own, and fall out of line.
+        return collection.to_delayed(optimize_graph=False)
     return list((collection.rechunk({1: -1}) if collection.ndim > 1 else collection).to_delayed().ravel())

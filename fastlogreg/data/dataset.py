@@ -149,8 +149,12 @@ class Dataset:
             np.ascontiguousarray(self.y[rows]),
             np.ascontiguousarray(self.offset[rows] if len(self.offset) else self.offset),
         )
-        totals = np.bincount(y.astype(np.intp), weight, len(self.class_totals))
-        return replace(self, features=features, y=y, weight=weight, offset=offset, class_totals=totals)
+        return replace(self, features=features, y=y, weight=weight, offset=offset).recounted()
+
+    def recounted(self) -> "Dataset":
+        """With the class totals of the rows and weights that it now has."""
+        totals = np.bincount(self.y.astype(np.intp), self.weight if len(self.weight) else None, len(self.class_totals))
+        return replace(self, class_totals=totals.astype(np.float64))
 
     def take_columns(self, columns: Array) -> "Dataset":
         return replace(self, features=self.features.take_columns(columns, self.n_threads))

@@ -90,7 +90,8 @@ def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True, 
 
 
 def _positions(table: Table, schema: Schema) -> list[int]:
-    if not (isinstance(table.names[0], str) and isinstance(next(iter(schema)), str)):
+    named = isinstance(table.names[0], str) and isinstance(next(iter(schema)), str)
+    if not named and (isinstance(table.names, range) or set(table.names) != schema.keys()):
         if table.shape[1] != len(schema):
             raise ValueError(f"X has {table.shape[1]} features, but the model is expecting {len(schema)} features.")
         return list(range(len(schema)))

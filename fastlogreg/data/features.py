@@ -132,6 +132,12 @@ def padded(size: int) -> int:
     return (size + 7) & -8
 
 
+def aligned_zeros(rows: int, columns: int) -> Array:
+    """A table that starts on a cache line, so that a row of it spans no more of them than it must."""
+    room = np.zeros(rows * columns + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: rows * columns].reshape(rows, columns)
+
+
 def new_grams(count: int, frame: Frame) -> Array:
     return np.zeros((count, padded(len(frame.unit)), padded(len(frame.unit))))
 

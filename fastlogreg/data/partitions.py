@@ -20,7 +20,7 @@ from .features import Array, Features, Result
 from .inputs import as_features, as_offsets, as_table, as_weights, encode_labels, weigh_classes
 from .limits import check_size
 from .reading import Chunk
-from .schema import Schema
+from .schema import Schema, term_ranges
 from .sparse import Sparse
 
 READING = 8  # how much dearer a pass is than in memory, as far as choosing a method goes
@@ -98,11 +98,9 @@ class Partitioned(Dataset):
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
         self.tally.work += self.features.work
         found = self.source.sum(self.decoder.decode, partial(_run, task, effort, row_limits))
-        if found is None:
-            raise ValueError(CHANGED)
-        self.seen[-1].verify(found[1])
-        self.seen[-1] = found[1]
-        return [found[0]]
+        findings, sums = found or (None, None)
+        self.seen[-1] = self.seen[-1].verify(sums)
+        return [cast(Result, findings)]
 
     def landmarks(self, size: int) -> tuple[Array, Array]:
         return self.kept.landmarks(size)
@@ -135,29 +133,31 @@ def _run(
         return combine(data.map(task, effort, *row_limits)), sums
 
 
+def plan_decoding(
+    census: Census, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int
+) -> tuple[Decoder, Array, Array]:
+    """The decoder, the classes and their total weights."""
+    present, factors, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
+    schema, numbers = census.schema and settle(census.schema), np.maximum(np.cumsum(present) - 1, 0)
+    width = sum(map(len, term_ranges(schema).values())) if schema else census.width
+    return Decoder(census.labels, numbers, factors, schema, missing, width, n_threads), census.labels[present], totals
+
+
 def as_partitioned(
     source: Source, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int
 ) -> tuple[Partitioned, Array]:
     """Take the census. Returns the data and its classes, as `as_dataset` does."""
     census = source.census(partial(take_census, missing=missing))
-    present, factors, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
-    schema, numbers = census.schema and settle(census.schema), np.maximum(np.cumsum(present) - 1, 0)
-    width = (
-        encode(cast(Any, as_table(census.pieces[0].rows.X, missing)), schema, warn=False).shape[1]
-        if schema
-        else census.width
-    )
-    decoder = Decoder(census.labels, numbers, factors, schema, missing, width, source.n_threads)
-
+    decoder, classes, totals = plan_decoding(census, class_weight, missing, settle, source.n_threads)
     kept = _stacked([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
     features, n = kept.features, census.checksum.n_rows
     work = READING * features.work * n // len(kept.y)
-    outline = Outline((n, width), work, features.row_size, features.product_cost, schema)
+    outline = Outline((n, decoder.width), work, features.row_size, features.product_cost, decoder.schema)
     check_size(cast(Features, outline), len(totals))
     data = Partitioned(source, decoder, outline, totals, kept)
     data.seen.append(census.checksum)
     data.tally = Tally(work)  # the sample is in memory, so reading it does not count
-    return data, census.labels[present]
+    return data, classes
 
 
 def _stacked(parts: list[Dataset], n_threads: int) -> Dataset:

@@ -1,7 +1,8 @@
 """Read the chunks that a user supplies, one pass at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 Prepared = TypeVar("Prepared")
@@ -30,16 +31,30 @@ class ChunkReader:
 
     def read(self, prepare: Callable[[Chunk], Prepared]) -> Iterator[Prepared]:
         """One pass over the chunks that have rows. The next is read and prepared while the caller works."""
+        prepared = self._prepared(prepare)
+        with ThreadPoolExecutor(1, "fastlogreg-reader") as reader:
+            try:
+                coming = reader.submit(next, prepared, None)
+                while (current := coming.result()) is not None:
+                    coming = reader.submit(next, prepared, None)
+                    yield current
+            finally:
+                reader.submit(prepared.close)
+
+    def _prepared(self, prepare: Callable[[Chunk], Prepared]) -> Generator[Prepared, None, None]:
+        """All of this runs in the reading thread, since some readers must stay in the one that opened them."""
         source = iter(self.chunks() if callable(self.chunks) else self.chunks)
         if source is self.last:
             raise ValueError(ONE_SHOT)
         self.last = source
-        prepared = (prepare(chunk) for chunk in map(_as_chunk, source) if _length(chunk.X) or _length(chunk.y))
-        with ThreadPoolExecutor(1, "fastlogreg-reader") as reader:
-            coming = reader.submit(next, prepared, None)
-            while (current := coming.result()) is not None:
-                coming = reader.submit(next, prepared, None)
-                yield current
+        with closing(source) if isinstance(source, Generator) else nullcontext():
+            for number, chunk in enumerate(map(_as_chunk, source)):
+                try:
+                    if _length(chunk.X) or _length(chunk.y):
+                        yield prepare(chunk)
+                except ValueError as error:
+                    error.add_note(f"This is in chunk {number}, counting from 0.")
+                    raise
 
 
 def _as_chunk(item: Any) -> Chunk:

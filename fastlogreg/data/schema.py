@@ -19,7 +19,7 @@ FEW_ROWS = 20  # in fewer, even a true category may never repeat
 
 class Column(TypedDict):
     kind: str  # "number", "category" or "text"
-    count: int  # the rows seen
+    count: int  # the rows seen; of a number, only those that have one
     levels: list[Level]  # those seen, in order and with None last; a number has [None] if it has an indicator
     order: list[Level]  # the order that the column's type declares, if any
     as_text: bool  # whether levels that are not text, such as intervals, are known by their text
@@ -51,9 +51,11 @@ def learn(table: Table, missing: str = "error", counted: Array | slice = slice(N
         elif missing == "indicator":
             numbers = table.numbers(j)[counted]
             known = numbers[~np.isnan(numbers)]
-            column["levels"] = [None] * (len(known) < len(numbers))
+            column["levels"], column["count"] = [None] * (len(known) < len(numbers)), len(known)
             with np.errstate(all="ignore"):
                 column["mean"] = float(known.mean(dtype=np.float64)) if len(known) else 0.0
+        elif table.is_blank(j):
+            column["count"] = 0
     return schema
 
 
@@ -67,6 +69,9 @@ def merge(first: Schema, second: Schema) -> Schema:
 def _merge_column(name: Name, a: Column, b: Column) -> Column:
     merged, count = a.copy(), a["count"] + b["count"]
     if (a["kind"] == "number") != (b["kind"] == "number"):
+        number, other = (a, b) if a["kind"] == "number" else (b, a)
+        if not number["count"]:  # a reader takes a stretch of blanks for numbers
+            return other | {"levels": _in_order([*other["levels"], None], other["order"])}
         raise ValueError(f"Column {name!r} holds numbers in one chunk and categories in another. Give it one type.")
     order = list(dict.fromkeys(a["order"] + b["order"]))
     if all(part["order"] == _in_order(part["order"], []) for part in (a, b)):  # each chunk sorted what it saw
@@ -74,7 +79,7 @@ def _merge_column(name: Name, a: Column, b: Column) -> Column:
     merged["count"], merged["order"], merged["levels"] = count, order, _in_order(a["levels"] + b["levels"], order)
     merged["as_text"] |= b["as_text"]
     if a["mean"] is not None and b["mean"] is not None:
-        merged["mean"] = a["mean"] + (b["mean"] - a["mean"]) * b["count"] / count
+        merged["mean"] = a["mean"] + (b["mean"] - a["mean"]) * b["count"] / (count or 1)
     return merged
 
 

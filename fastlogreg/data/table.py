@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import compress
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -11,7 +11,7 @@ import numpy as np
 
 from .features import Array
 
-Name = str | int  # a column that has no name goes by its position
+Name = str | int  # an array's columns go by their positions
 Level = str | float | None  # None stands for a missing value
 
 NUMBER = Real | Decimal | np.bool_
@@ -31,6 +31,10 @@ def is_table(X: Any) -> bool:
     return nw.dependencies.is_into_dataframe(_unbatched(X))
 
 
+def as_frame(X: Any) -> Any:
+    return nw.from_native(_unbatched(X), eager_only=True)
+
+
 def _unbatched(X: Any) -> Any:
     """narwhals takes Arrow's tables, but not the record batches that its readers yield."""
     pa = nw.dependencies.get_pyarrow()
@@ -41,7 +45,7 @@ class Table:
     """Columns by position. Each is factorised at most once."""
 
     def __init__(self, X: Any) -> None:
-        self.source = X if isinstance(X, np.ndarray) else nw.from_native(_unbatched(X), eager_only=True)
+        self.source = X if isinstance(X, np.ndarray) else as_frame(X)
         self.shape: tuple[int, int] = self.source.shape
         if 0 in self.shape:
             raise ValueError(f"X has {self.shape[0]} sample(s) and {self.shape[1]} feature(s), but needs at least one.")
@@ -55,6 +59,8 @@ class Table:
                 self.names = [str(label) for label in self.labels]
                 if len(set(self.names)) < len(self.names):
                     raise ValueError("X has two columns of the same name. Rename one.")
+            elif all(isinstance(label, Integral) for label in self.labels):
+                self.names = [int(label) for label in self.labels]
         self._codes: dict[int, Codes] = {}
 
     def kind(self, j: int) -> str:
@@ -77,6 +83,11 @@ class Table:
             f"Column {name!r} holds {dtype} values, which are neither numbers nor categories. Drop it, or derive"
             " columns from it, such as a date's month or the days since a start."
         )
+
+    def is_blank(self, j: int) -> bool:
+        """Whether a column of numbers is missing throughout, so that its type says nothing."""
+        numbers = self.numbers(j)
+        return bool(np.isnan(numbers[0]) and np.isnan(numbers).all())
 
     def numbers(self, j: int) -> Array:
         """Column j, with NaN where it is missing. It is a view if the library can give one."""

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,8 +10,11 @@ from threadpoolctl import ThreadpoolController
 
 
 @cache
-def _libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+def _libraries() -> list[tuple[Callable[[], int], Callable[[int], Any]]]:
+    """How to read and to set each library's limit."""
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    # Since threadpoolctl 3.8, OpenBLAS's public setter ignores every thread but the one that called it first.
+    return [(each.get_num_threads, getattr(each, "_real_set_num_threads", each.set_num_threads)) for each in libraries]
 
 
 class _SingleThreadedBlas:
@@ -23,9 +27,9 @@ class _SingleThreadedBlas:
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.limits = [(library, library.num_threads) for library in _libraries()]
-                for library, _ in self.limits:
-                    library.set_num_threads(1)
+                self.limits = [(set_limit, get_limit()) for get_limit, set_limit in _libraries()]
+                for set_limit, _ in self.limits:
+                    set_limit(1)
             self.users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -36,8 +40,8 @@ class _SingleThreadedBlas:
 
     def _restore(self) -> None:
         while self.limits:
-            library, limit = self.limits.pop()
-            library.set_num_threads(limit)
+            set_limit, limit = self.limits.pop()
+            set_limit(limit)
 
     def after_fork(self) -> None:
         """The fits that were running did not come along."""

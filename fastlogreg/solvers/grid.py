@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .goal import Goal
+from ..data import Array
+from .goal import Goal, Solution, Status
 from .problem import Problem
 from .strategy import minimize
 
@@ -25,17 +26,24 @@ def strength_range(problem: Problem) -> tuple[float, float]:
     return top, min(0.003 * least(moments.span[acting] / l2[acting]), 1e-4 * top)
 
 
-def _null_slopes(problem: Problem) -> np.ndarray:
-    """How hard the loss pulls each column away from where an endless L1 penalty holds it."""
-    smooth = problem.objective(0.0)
-    theta, penalty = smooth.null_theta(), problem.objective(1.0).penalty
-    free = np.flatnonzero((penalty.l1[:-1] == 0) | theta[:, :-1].any(axis=0))
-    if len(free) or len(problem.data.offset):
-        columns = free if len(free) else np.zeros(1, int)
-        held = problem.take(columns).objective(1.0)
-        fixed, start = held.penalty.l1 > 0, theta[0, np.append(columns, -1)]
-        held.penalty.lower[fixed] = held.penalty.upper[fixed] = start[fixed]
-        held.penalty.l1[:] = held.penalty.l2[:] = 0
-        theta[:, np.append(columns, -1)] = minimize(held, None, Goal(1e-20, max_iter=100)).theta
-    slopes = smooth.penalty.slope(theta, smooth.evaluate(theta).grad)
+def null_model(problem: Problem) -> Solution:
+    """The fit under an endless L1 penalty: only the intercept and the unpenalised columns move."""
+    objective = problem.objective(1.0)
+    theta = objective.null_theta()
+    free = np.flatnonzero((objective.penalty.l1[:-1] == 0) | theta[:, :-1].any(axis=0))
+    if not len(free) and not len(problem.data.offset):
+        return Solution(theta, Status.CONVERGED)
+    kept = np.append(free if len(free) else 0, -1)
+    held = problem.take(kept[:-1]).objective(1.0)
+    fixed, penalty = held.penalty.l1 > 0, held.penalty
+    penalty.lower[fixed] = penalty.upper[fixed] = theta[0, kept][fixed]
+    penalty.l1[:] = penalty.l2[:] = 0
+    theta[:, kept], status, *_ = minimize(held, None, Goal(1e-15, max_iter=100))
+    return Solution(theta, status)
+
+
+def _null_slopes(problem: Problem) -> Array:
+    """How hard the loss pulls each column away from the null model."""
+    loss, theta = problem.objective(0.0), null_model(problem).theta
+    slopes = loss.penalty.slope(theta, loss.evaluate(theta).grad)
     return np.abs(np.where(slopes * theta > 0, 0, slopes)).max(axis=0)[:-1]

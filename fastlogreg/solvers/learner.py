@@ -12,6 +12,7 @@ import numpy as np
 from fastlogreg_kernels.backends import compiled
 
 from ..data import Array
+from ..data.features import aligned_zeros
 from ..data.stepping import Rows
 
 INERTIA, SCALE, SUMS = range(3)
@@ -58,10 +59,10 @@ class Learner:
 
     @classmethod
     def new(cls, n_columns: int, n_scores: int, seed: int) -> Self:
-        state = _aligned_zeros(n_columns + 1, SUMS + 2 * n_scores)
+        state = aligned_zeros(n_columns + 1, SUMS + 2 * n_scores)
         state[:, :SUMS] = 1
         state[-1, SCALE] = 0
-        return cls(state, _aligned_zeros(n_columns, 8), np.zeros(10), np.empty(0, np.int64), np.empty(0), seed)
+        return cls(state, aligned_zeros(n_columns, 8), np.zeros(10), np.empty(0, np.int64), np.empty(0), seed)
 
     @property
     def n_scores(self) -> int:
@@ -173,9 +174,3 @@ class Learner:
         table = np.empty((len(self.state), self.n_scores))
         compiled.averaged_coefficients(self.state, self.dials, average / max(self.dials[AVERAGED], 1) ** 2, table)
         return table
-
-
-def _aligned_zeros(n_rows: int, width: int) -> Array:
-    """Starting on a cache line, so that a short row needs only one."""
-    room = np.zeros(n_rows * width + 8)
-    return room[-room.ctypes.data // 8 % 8 :][: n_rows * width].reshape(n_rows, width)

@@ -13,7 +13,8 @@ import numpy as np
 from ..data import Array, Block
 from .costs import CALL_WORK
 from .fit import NO_COLUMNS, Fit
-from .goal import Solution, Start
+from .goal import Goal, Solution, Start, Status
+from .grid import null_model
 from .objective import Objective, Point
 from .problem import Problem
 from .strategy import check_solver, descend_from, make_goal, minimize
@@ -44,13 +45,23 @@ def _walk(whole: Problem, part: Problem, strengths: Array, trail: list[Step]) ->
     for strength in strengths:
         objective, goal = part.objective(strength), replace(blank, history=[])
         if not trail:
-            last = minimize(objective, None, goal, settings.solver)
+            last = _first_point(part, objective, goal)
         else:
             theta = _extrapolate(objective, trail, strength)
             start = Start(theta, last.hessian, last.method) if last else Start(theta)
             last = descend_from(objective, start, goal, settings.solver)
         trail = [*trail[-1:], (strength, last.theta)]
-        yield last, goal.history
+        yield Solution(*last[:3]), goal.history  # without the method, which holds the copy of the columns
+
+
+def _first_point(problem: Problem, objective: Objective, goal: Goal) -> Solution:
+    """Under L1 it is often the null model, whose zeros should then be exact."""
+    if problem.settings.l1_ratio and (null := null_model(problem)).status is Status.CONVERGED:
+        point, penalised = objective.evaluate(null.theta), objective.penalty.l1 > 0
+        if np.isfinite(point.value) and not objective.penalty.slope(null.theta, point.grad)[:, penalised].any():
+            goal.record(point.value, 0.0)
+            return null
+    return minimize(objective, None, goal, problem.settings.solver)
 
 
 def _extrapolate(objective: Objective, trail: list[Step], strength: float) -> Array:

@@ -15,7 +15,7 @@ from fastlogreg_kernels import soft_threshold
 from fastlogreg_kernels.threads import map_shares
 
 from ..data import Array, Frame, Sparse
-from ..data.features import padded
+from ..data.features import aligned_zeros, padded
 from .goal import Goal, Solution, Status
 from .objective import Objective
 
@@ -54,8 +54,8 @@ class DualAscent:
         # Each thread works on a copy of the sums, and overstates its effect on them to leave room for the others'.
         n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))
         self.caution = max(1, 0.75 * n_threads)
-        self.sums = _aligned_zeros(size, 1 if n_scores == 1 else padded(n_scores))
-        self.copies = [_aligned_zeros(*self.sums.shape) for _ in range(n_threads if n_threads > 1 else 0)]
+        self.sums = aligned_zeros(size, 1 if n_scores == 1 else padded(n_scores))
+        self.copies = [aligned_zeros(*self.sums.shape) for _ in range(n_threads if n_threads > 1 else 0)]
         self.intercepts = self.sums[-1, :n_scores]
         self.intercepts[:] = objective.to_params(objective.null_theta())[:, -1]
         self.imbalance = np.zeros(n_scores)  # the summed residuals over l2, which the optimum brings to zero
@@ -169,10 +169,3 @@ def _shuffled(rng: np.random.Generator, n: int) -> Array:
     run = min(16, 1 + n // 12_000)
     order = np.add.outer(rng.permutation(-(-n // run)) * run, np.arange(run)).ravel()
     return order[order < n] if n % run else order
-
-
-def _aligned_zeros(rows: int, columns: int) -> Array:
-    """A table that starts on a cache line, so that a line of it spans no more of them than it must."""
-    room = np.zeros(rows * columns + 8)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + rows * columns].reshape(rows, columns)

@@ -67,8 +67,7 @@ class Part:
 
     def _only(self, mask: Array) -> Dataset:
         weight = self.data.weight * mask if len(self.data.weight) else mask.astype(np.float64)
-        totals = np.bincount(self.data.y.astype(np.intp), weight, len(self.data.class_totals))
-        return replace(self.data, weight=weight, class_totals=totals)
+        return replace(self.data, weight=weight).recounted()
 
     @cached_property
     def order(self) -> Array:
@@ -159,14 +158,13 @@ def _first_pass(parts: Parts, plan: Plan, seed: int) -> tuple[Learner, Array, fl
 
 
 def _epoch(parts: Parts, learner: Learner, rng: np.random.Generator | None) -> float:
-    loss, n_rows = 0.0, 0
+    loss = 0.0
     for part in parts():
         if rng:
             part.shuffle(rng)
         loss += learner.step_through(part.rows, part.order)
-        n_rows += part.n_rows
-    if n_rows != learner.n_rows or not loss < inf:
-        raise ValueError("The data changed between passes, or an offset is too large for float64.")
+    if not loss < inf:
+        raise ValueError("The scores overflowed: an offset is too large for float64.")
     return loss
 
 

@@ -97,7 +97,8 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
         return Start(whole.theta if whole.status is Status.CONVERGED else objective.null_theta())
     if data.features.work < 5 * CALL_WORK or size < 500:
         return Start(objective.null_theta())
-    informative = size * (1 - data.class_totals.max() / data.total_weight)
+    counts = data.class_totals if data.in_memory else np.bincount(data.y.astype(np.intp))
+    informative = size * (1 - counts.max() / counts.sum())
     if informative < 2 * objective.size or not (sample := data.sample(size)).class_totals.all():
         return Start(objective.null_theta())
     # A weak prior keeps a level that the sample barely sees from running away.

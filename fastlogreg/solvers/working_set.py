@@ -58,6 +58,7 @@ def solve_on_working_sets(
         part = solve(
             objective.take_columns(columns), Start(theta[:, kept]), goal if tight else replace(goal, rough=True)
         )
+        part = part._replace(method=None)  # which holds the copy of the columns
         theta = np.zeros(objective.shape)
         theta[:, kept] = part.theta
         if tight and part.status is not Status.CONVERGED:

@@ -1,5 +1,8 @@
+import io
+import sqlite3
 import threading
 import tracemalloc
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +12,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, SGDLogisticRegression
 from fastlogreg.data import census, chunks
 from reference import gap, make_dense, make_sparse, objective
 
@@ -167,3 +170,38 @@ def test_a_summary_of_chunks_equals_that_of_the_whole():
         model.summary(cut(frame, y, 900)[1:])
     with pytest.raises(ValueError, match="in memory"):
         LogisticRegression(firth=True).fit_chunks(cut(frame, y, 900))
+
+
+def test_a_reader_may_guess_another_type_for_a_stretch_of_blanks():
+    frame = pd.DataFrame({"a": X[:, 0], "town": ["York", "Bath"] * 90 + [None] * 20, "y": Y})
+    text = frame.to_csv(index=False)
+    model = LogisticRegression().fit_chunks(
+        lambda: ((c, c.pop("y")) for c in pd.read_csv(io.StringIO(text), chunksize=90))
+    )
+    np.testing.assert_allclose(model.coef_, LogisticRegression().fit(frame[["a", "town"]], Y).coef_, atol=1e-7)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression, SGDLogisticRegression])
+def test_a_huge_column_does_not_hide_a_change_in_another(estimator):
+    stamped = np.column_stack([X, 1.7e15 + 1e9 * np.arange(200)])
+    versions = iter([[(stamped, Y)]])
+    with pytest.raises(ValueError, match="changed between passes"):
+        estimator().fit_chunks(lambda: next(versions, [(stamped * [-3, 1, 1, 1], Y)]))
+
+
+def test_a_reader_stays_in_one_thread_and_a_fault_names_its_chunk():
+    def source():
+        with closing(sqlite3.connect(":memory:")) as database:
+            yield X, Y
+            yield np.array(database.execute("select 1, 2, 1e999").fetchall()), [1]
+
+    with pytest.raises(ValueError, match=r"(?s)infinity.*in chunk 1"):
+        LogisticRegression().fit_chunks(source)
+
+
+@pytest.mark.usefixtures("small_sample")
+def test_a_rare_class_costs_no_extra_reads():
+    X, y = make_dense(200_000, 5, shift=-11.5)
+    model = LogisticRegression(class_weight="balanced").fit_chunks(cut(X, y, 70_000, 140_000))
+    assert y.sum() < 300
+    assert model.n_passes_ <= 6

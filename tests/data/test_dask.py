@@ -2,6 +2,7 @@ import os
 import signal
 from pathlib import Path
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -10,10 +11,12 @@ import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 
-from fastlogreg import LogisticRegression, LogisticRegressionCV
+from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression
 from reference import gap, make_dense, make_sparse, objective
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph", "ignore::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Sending large graph", "ignore:Running on a single-machine", "ignore::ResourceWarning"
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -80,3 +83,17 @@ def test_a_worker_may_die_during_the_fit(tmp_path):
     model = LogisticRegression().fit(da.from_array(X, (2000, -1)).map_blocks(fragile, meta=X[:0]), y)
     assert len(Path(tmp_path, "reads").read_text()) > 2
     assert gap(model, X, y) < 1e-6
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "synchronous"])
+def test_labels_stay_in_line_through_file_fusion_and_shuffles(tmp_path, scheduler):
+    X, y = make_dense(2400, 8)
+    frame = pd.DataFrame(X, columns=list("abcdefgh")).assign(y=y, key=np.arange(2400) % 7)
+    dd.from_pandas(frame, 12).to_parquet(tmp_path)
+    with dask.config.set({"scheduler": scheduler, "dataframe.shuffle.method": "disk"}):
+        for parts in dd.read_parquet(tmp_path), dd.read_parquet(tmp_path).sort_values("key"):
+            model = LogisticRegression().fit(parts[list("abcdefgh")], parts["y"])
+            assert gap(model, X, y) < 1e-6
+            assert model.score(parts[list("abcdefgh")], parts["y"]) == model.score(frame, y)
+    with pytest.raises(ValueError, match="LogisticRegression"):
+        SGDLogisticRegression().fit(parts[["a"]], parts["y"])

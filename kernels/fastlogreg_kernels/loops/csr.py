@@ -7,11 +7,12 @@ from math import nan
 
 from .compiler import helper, kernel
 from .links import TILE, logistic_link, start_scores
-from .primitives import at, prefetch, stack
+from .primitives import LANES, at, load, prefetch, splat, stack, store, total
 from .types import (
     Index,
     IntegerPointer,
     Integers,
+    Lanes,
     Pointer,
     PointerOut,
     RealPointer,
@@ -22,6 +23,8 @@ from .types import (
 from .vectors import add_up
 
 SPARSE_TILE = 64
+SHORT_ROW = 16  # rows that average no more values than this are read as one flat run
+FLAT_VALUES = 1056  # a tile of those, and room to run past its end
 
 
 @helper
@@ -73,6 +76,58 @@ def sparse_add(
         out[columns[k]] += factor * values[k]
 
 
+@helper
+def flat_scores(
+    values: RealPointer,
+    columns: IntegerPointer,
+    starts: IntegerPointer,
+    rows: Index,
+    w: Pointer,
+    flat: PointerOut,
+    z: PointerOut,
+) -> None:
+    """`sparse_dot` for a tile of short rows. A loop for each would end where no branch predictor can tell."""
+    ones: PointerOut = stack(32)  # SHORT_ROW ones and then zeros, so that a window on it masks any length
+    size = starts[rows] - starts[0]
+    for k in range(SHORT_ROW):
+        ones[k], ones[SHORT_ROW + k], flat[size + k] = 1.0, 0.0, 0.0
+    for k in range(size):
+        flat[k] = values[k] * w[columns[k]]
+    for i in range(rows):
+        products: Pointer = at(flat, starts[i] - starts[0])
+        length = starts[i + 1] - starts[i]
+        sums: Lanes = splat(0.0)
+        for k in range(0, SHORT_ROW, LANES):
+            sums += load(products, k, LANES) * load(ones, k + max(SHORT_ROW - length, 0), LANES)
+        for k in range(SHORT_ROW, length, LANES):
+            sums += load(products, k, length - k)
+        z[i] += total(sums)
+
+
+@helper
+def flat_gradient(
+    values: RealPointer,
+    columns: IntegerPointer,
+    starts: IntegerPointer,
+    rows: Index,
+    z: Pointer,
+    flat: PointerOut,
+    out: PointerOut,
+) -> None:
+    """`sparse_add` likewise: each row's residual is spread over its values, and past them for the next to overwrite."""
+    size = starts[rows] - starts[0]
+    for i in range(rows):
+        spread: PointerOut = at(flat, starts[i] - starts[0])
+        for k in range(0, SHORT_ROW, LANES):
+            store(spread, k, LANES, splat(z[i]))
+        for k in range(SHORT_ROW, starts[i + 1] - starts[i], LANES):
+            store(spread, k, LANES, splat(z[i]))
+    for k in range(0, size, LANES):
+        store(flat, k, LANES, load(flat, k, LANES) * load(values, k, size - k))
+        prefetch(values, size + k)
+    sparse_add(1.0, flat, columns, size, out, size)
+
+
 @kernel
 def is_valid_csr(indices: Integers, indptr: Integers, d: Index) -> bool:
     return rows_are_valid(indices, indptr, 0, indptr.shape[0] - 1, d)
@@ -93,6 +148,7 @@ def loss_grad_csr(
     """As `loss_grad_dense`. Stops and returns NaN at an index that is out of range."""
     n, d = indptr.shape[0] - 1, coef.shape[0] - 1
     z: PointerOut = stack(TILE)
+    flat: PointerOut = stack(FLAT_VALUES)
     out: PointerOut = at(grad, 0)
     loss: float = 0.0
     for first in range(0, n, SPARSE_TILE):
@@ -101,13 +157,18 @@ def loss_grad_csr(
             return nan
         starts: IntegerPointer = at(indptr, first)
         start_scores(z, rows, coef[d], offset, first)
-        for i in range(rows):
-            z[i] += sparse_dot(at(data, starts[i]), at(indices, starts[i]), starts[i + 1] - starts[i], at(coef, 0))
+        stored = starts[rows] - starts[0]
+        if stored <= SHORT_ROW * rows:
+            flat_scores(at(data, starts[0]), at(indices, starts[0]), starts, rows, at(coef, 0), flat, z)
+        else:
+            for i in range(rows):
+                z[i] += sparse_dot(at(data, starts[i]), at(indices, starts[i]), starts[i + 1] - starts[i], at(coef, 0))
         loss += logistic_link(z, rows, first, y, weight, curvature)
-        ahead = starts[rows] - starts[0]
-        for i in range(rows):
-            size = starts[i + 1] - starts[i]
-            sparse_add(z[i], at(data, starts[i]), at(indices, starts[i]), size, out, ahead)
+        if stored <= SHORT_ROW * rows:
+            flat_gradient(at(data, starts[0]), at(indices, starts[0]), starts, rows, z, flat, out)
+        else:
+            for i in range(rows):
+                sparse_add(z[i], at(data, starts[i]), at(indices, starts[i]), starts[i + 1] - starts[i], out, stored)
         out[d] += add_up(z, rows)
     return loss
 

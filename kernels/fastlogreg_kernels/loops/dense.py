@@ -53,6 +53,7 @@ def add_dots(a: RealPointer, stride: Index, lines: Index, n: Index, v: Pointer, 
 def add_lines(a: RealPointer, stride: Index, lines: Index, n: Index, v: Pointer, out: PointerOut, ahead: Index) -> None:
     """out += v @ A, with A as in `add_dots`. Prefetches the lines that `add_dots` leaves out."""
     whole = n & -LANES
+    rest: Lanes = load(out, whole, n - whole)  # held here, since a load stalls on a partial store before it
     for i in range(0, lines, 4):
         last = lines - 1 - i
         a0: RealPointer = at(a, i * stride)
@@ -71,10 +72,10 @@ def add_lines(a: RealPointer, stride: Index, lines: Index, n: Index, v: Pointer,
             prefetch(a3, ahead + j)
         if whole < n:
             part = v0 * load(a0, whole, n - whole) + v1 * load(a1, whole, n - whole)
-            part = part + v2 * load(a2, whole, n - whole) + v3 * load(a3, whole, n - whole)
-            store(out, whole, n - whole, load(out, whole, n - whole) + part)
+            rest += part + v2 * load(a2, whole, n - whole) + v3 * load(a3, whole, n - whole)
             prefetch(a2, ahead + whole)
             prefetch(a3, ahead + whole)
+    store(out, whole, n - whole, rest)
 
 
 @helper

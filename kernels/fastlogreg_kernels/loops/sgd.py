@@ -7,7 +7,6 @@ intercept, which is last in `coef`, moves by -eta * s * (p - y).
 from math import nan
 
 from .compiler import helper, kernel
-from .csr import rows_are_valid
 from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, store
 from .scalar import decay, row_loss, row_residual, soft_threshold
 from .types import (
@@ -135,13 +134,15 @@ def sgd_epoch_csr(
             for k in range(indptr[following], indptr[following + 1]):
                 prefetch(state, 2 * indices[k])
         i = order[step]
-        if not rows_are_valid(indices, indptr, i, 1, d):
+        if not 0 <= indptr[i] <= indptr[i + 1] <= indices.shape[0]:
             return nan
         values: RealPointer = at(data, indptr[i])
         columns: IntegerPointer = at(indices, indptr[i])
         size = indptr[i + 1] - indptr[i]
         z: float = 0.0
         for k in range(size):
+            if not 0 <= columns[k] < d:
+                return nan
             pair: PointerOut = at(state, 2 * columns[k])
             if pair[1] < 0.0:
                 live[count] = columns[k]
