@@ -4,12 +4,12 @@ from math import inf
 
 from .objective import Objective
 
-CALL_WORK = 150_000  # what one iteration costs in Python
+ITERATION_WORK = 150_000  # what one iteration costs in Python
 NEWTON_UNKNOWNS = 5000  # the most for which a Hessian is ever formed
 
 
 def pass_work(objective: Objective) -> float:
-    return objective.data.features.work * (0.75 + 0.25 * objective.shape[0]) + CALL_WORK
+    return objective.data.features.work * (0.75 + 0.25 * objective.shape[0]) + ITERATION_WORK
 
 
 def gram_work(objective: Objective) -> float:
@@ -31,7 +31,7 @@ def hessian_rows(objective: Objective) -> float:
 def hessian_cost(objective: Objective) -> float:
     """Of forming and factoring a Hessian, in passes."""
     rows, size = min(hessian_rows(objective), objective.n_rows), objective.size
-    grams = n_pairs(objective) * (rows * gram_work(objective) + 6 * objective.n_rows + CALL_WORK / 2)
+    grams = n_pairs(objective) * (rows * gram_work(objective) + 6 * objective.n_rows + ITERATION_WORK / 2)
     return (grams + size**2 * (20 + size / 20)) / pass_work(objective)
 
 
@@ -40,4 +40,4 @@ def newton_cost(objective: Objective) -> float:
     if objective.size > NEWTON_UNKNOWNS:
         return inf
     work = pass_work(objective)
-    return (6 + 3 * hessian_cost(objective)) * work / (work + 2 * CALL_WORK)
+    return (6 + 3 * hessian_cost(objective)) * work / (work + 2 * ITERATION_WORK)

@@ -45,12 +45,19 @@ def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher 
         objective = Problem(data, settings).objective(settings.strength)
         check_solver(objective, settings.solver)
         goal = make_goal(objective, settings.tol, settings.max_iter, watch)
-        solution = minimize(
-            objective, None if start is None else Start(objective.to_theta(start)), goal, settings.solver
-        )
+        solution = minimize(objective, _warm_start(objective, start), goal, settings.solver)
         params = settings.tidied(objective.to_params(solution.theta))
         culprits = NO_COLUMNS if solution.culprits is None else solution.culprits
         return Fit(params, solution.status, goal.history, culprits, _collinear(objective, solution))
+
+
+def _warm_start(objective: Objective, params: Array | None) -> Start | None:
+    """None if, on a few rows, these parameters do worse than none at all."""
+    if params is None:
+        return None
+    theta, few = objective.to_theta(params), objective.with_data(objective.data.sample(1000))
+    loss, null = (few.evaluate(each).value for each in (theta, objective.null_theta()))
+    return Start(theta) if loss < 1.1 * null else None
 
 
 def _collinear(objective: Objective, solution: Solution) -> Array:

@@ -9,7 +9,7 @@ from math import inf, log
 import numpy as np
 
 from ..data import Array
-from .costs import CALL_WORK, gram_work, hessian_cost, hessian_rows
+from .costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
 from .descent import STEADY, Proposal
 from .goal import Start
 from .hessian import Hessian, HessianSurvey, Reach
@@ -100,7 +100,7 @@ class Newton:
         # Far from the optimum a Hessian soon goes out of date, so a rough one will do.
         rough = max(ROUGH_ROWS, 8 / distance) * objective.shape[1] if objective.data.in_memory else inf
         rows = self.effort * min(self.rows, rough)
-        if (objective.n_rows - 1.5 * rows) * gram_work(objective) < 2 * CALL_WORK:  # too little to save
+        if (objective.n_rows - 1.5 * rows) * gram_work(objective) < 2 * ITERATION_WORK:  # too little to save
             return HessianSurvey(objective, 1, None)
         if self.diagonal is not None and not (self.reach and self.reach.suits(self.diagonal)):
             self.reach = Reach(objective, self.diagonal)

@@ -11,24 +11,23 @@ from dataclasses import replace
 import numpy as np
 
 from ..data import Array, Block
-from .costs import CALL_WORK
+from .costs import ITERATION_WORK
 from .fit import NO_COLUMNS, Fit
 from .goal import Goal, Solution, Start, Status
 from .grid import null_model
 from .objective import Objective, Point
 from .problem import Problem
 from .strategy import check_solver, descend_from, make_goal, minimize
-from .working_set import FIRST_COLUMNS, pulls
+from .working_set import FIRST_COLUMNS, pulls, with_strongest
 
 STRETCH_SCORES = 8  # the models that one pass checks, times their classes
-NEAR = 0.85  # a column expected to have this much pull by the end of a stretch is taken along
 
 
 def solve_path(problem: Problem, strengths: Array) -> Iterator[Fit]:
     """The fit at each strength. `strengths` must not rise."""
     objective = problem.objective(strengths[0])
     check_solver(objective, problem.settings.solver)
-    many = objective.n_columns > 50 and problem.data.features.work > CALL_WORK
+    many = objective.n_columns > 50 and problem.data.features.work > ITERATION_WORK
     if many and problem.settings.l1_ratio and problem.settings.solver not in ("gd", "sdca"):
         return _screened(problem, strengths)
     return (_as_fit(objective, *result) for result in _walk(problem, problem, strengths, []))
@@ -113,12 +112,8 @@ def _expected_columns(objective: Objective, strength: float, theta: Array, grads
     if older != newer:
         grad = grad + (grad - before) * min((strength - newer) / (newer - older), 10)
     needed = missed | theta[:, :-1].any(axis=0) | (objective.penalty.l1[:-1] == 0)
-    pull = np.where(needed, 0, pulls(objective, Point(theta, 0.0, grad)))
     room = max(FIRST_COLUMNS // 2, objective.n_rows // 20, int(np.count_nonzero(needed)))
-    candidates = np.flatnonzero(pull > NEAR)
-    needed[candidates[np.argsort(-pull[candidates])[:room]]] = True
-    needed[0] |= not needed.any()
-    return np.flatnonzero(needed)
+    return np.flatnonzero(with_strongest(needed, pulls(objective, Point(theta, 0.0, grad)), room))
 
 
 def _loss_gradients(whole: Problem, part: Problem, thetas: list[Array]) -> list[Array]:

@@ -13,8 +13,9 @@ from .correlation import Factors, Head, estimate_correlation
 from .objective import Objective
 from .penalty import Penalty
 
-# Without a penalty to bound it, no direction is taken to be flatter than this, next to the columns in it.
-FLATTEST = 1e-5
+# Next to the curvature of its columns, no direction is taken to be flatter than float64 could resolve. Two
+# timestamps whose difference matters come within a few digits of this.
+FLATTEST = 1e-13
 
 
 class MomentSurvey:
@@ -57,7 +58,8 @@ class Preconditioner:
         if self.correlation is None:
             self.correlation = estimate_correlation(objective, self.mean, spread / total)
         share = spread / (spread + l2 + 1e-300)
-        self.solve = self.correlation.solver(share if free is None else share * free[:-1])
+        # A kink ends any long step along collinear columns, so with kinks do not propose one.
+        self.solve = self.correlation.solver(share if free is None else 0.97 * share * free[:-1])
         by_class = class_shares[:, None] if class_shares.max() > 2 * class_shares.min() else np.ones((1, 1))
         self.diagonal = np.append(by_class * spread + l2, by_class * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1

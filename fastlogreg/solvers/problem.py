@@ -109,5 +109,6 @@ class Problem:
         features, n_scores, (centre, unit) = self.data.features, self.data.n_scores, self.frame
         if n_scores <= FUSED_CLASSES or n_scores * features.shape[1] <= 1000 or not features.fits_float32:
             return np.float64
+        held = self.settings.strength > 0 and self.settings.l1_ratio < 1  # or rounding would keep the gap open
         tame = np.abs(centre * unit).max() < 10 and 1e-15 < unit[:-1].min() <= unit.max() < 1e15
-        return np.float32 if tame and self.settings.tol >= DEFAULT_TOL else np.float64
+        return np.float32 if tame and self.settings.tol >= DEFAULT_TOL and held else np.float64

@@ -51,8 +51,9 @@ class KinkedQuadratic:
         """Returns whether the minimum was reached exactly."""
         x, penalty = self.x, self.penalty
         arrays = self.hessian, self.grad, x, penalty.l1, penalty.lower, penalty.upper
+        sweeps = min(10 + len(x) // 16, 1 + 300_000_000 // len(x) ** 2)  # Ctrl-C must wait for a call
         for _ in range(50):
-            settled = compiled.coordinate_descent(*arrays, 10 + len(x) // 16, 1e-7 if exact else 1e-4)
+            settled = compiled.coordinate_descent(*arrays, sweeps, 1e-7 if exact else 1e-4)
             if self.n_scores > 1:
                 self._shift_classes()
             if settled and not exact:

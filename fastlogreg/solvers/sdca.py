@@ -49,7 +49,9 @@ class DualAscent:
         self.l2 = max(l2, typical / 6) if l1 else l2
         self.borrowed, self.threshold = 1 - l2 / self.l2, l1 / self.l2
         self.centre = np.zeros((n_scores, size - 1))
-        self.lead = (0.1 * weighted.sum() / data.total_weight or 1.0) * unit[-1]
+        # The intercept must move briskly, also where the rows are short or the penalty is strong.
+        bend = (data.class_totals * (1 - data.class_totals / data.total_weight)).min()
+        self.lead = max(0.1 * weighted.sum() / data.total_weight, 30 * self.l2 / bend) * unit[-1]
 
         # Each thread works on a copy of the sums, and overstates its effect on them to leave room for the others'.
         n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))
@@ -83,8 +85,9 @@ class DualAscent:
             if ending or (gap <= target and gap + self._drift(self._params()) <= target):
                 params = self._params()
                 theta = objective.to_theta(params)
-                value = objective.evaluate(theta).value
-                gap = value - self._dual_value(params) + self._drift(params)
+                point = objective.evaluate(theta)
+                value = point.value
+                gap = value - self._dual_value(params) + self._drift(params) + self._intercept_gain(point.grad)
                 if gap <= target or ending:
                     goal.record(value, gap)
                     if gap <= max(target, goal.required(value)):
@@ -141,6 +144,11 @@ class DualAscent:
         params = soft_threshold(raw, self.threshold) if self.threshold else raw.copy()
         params[:, -1] = self.intercepts
         return params
+
+    def _intercept_gain(self, grad: Array) -> float:
+        """Of a Newton step in the intercepts alone, which the duality gap takes to be settled."""
+        bends = self.pull @ (self.beliefs * (1 - self.beliefs)) * self.l2 / self.caution
+        return float((grad[:, -1] ** 2 / (bends + 1e-300)).sum())
 
     def _drift(self, params: Array) -> float:
         """What may be left to gain from the moves that the intercepts and the centre have yet to make."""

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from . import sdca
-from .costs import CALL_WORK, NEWTON_UNKNOWNS, hessian_rows, newton_cost
+from .costs import ITERATION_WORK, NEWTON_UNKNOWNS, hessian_rows, newton_cost
 from .descent import descend
 from .gd import GradientDescent
 from .goal import DEFAULT_TOL, Goal, Solution, Start, Status, Watcher
@@ -95,7 +95,7 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
     if size == objective.n_rows:  # the partitions fit in their own sample
         whole = minimize(objective.with_data(data.sample(size)), None, replace(goal, watch=None, history=[]), solver)
         return Start(whole.theta if whole.status is Status.CONVERGED else objective.null_theta())
-    if data.features.work < 5 * CALL_WORK or size < 500:
+    if data.features.work < 5 * ITERATION_WORK or size < 500:
         return Start(objective.null_theta())
     counts = data.class_totals if data.in_memory else np.bincount(data.y.astype(np.intp))
     informative = size * (1 - counts.max() / counts.sum())

@@ -25,6 +25,16 @@ def pulls(objective: Objective, point: Point) -> Array:
     return pull
 
 
+def with_strongest(chosen: Array, pull: Array, room: int) -> Array:
+    """The chosen columns, and up to `room` more of those with the most pull. There is always at least one."""
+    candidates, chosen = np.flatnonzero((pull > NEAR) & ~chosen), chosen.copy()
+    if len(candidates) > room:
+        candidates = candidates[np.argpartition(-pull[candidates], room)[:room]]
+    chosen[candidates] = True
+    chosen[0] |= not chosen.any()
+    return chosen
+
+
 def solve_on_working_sets(
     objective: Objective, theta: Array, goal: Goal, solve: Callable[[Objective, Start, Goal], Solution]
 ) -> Solution:
@@ -47,12 +57,7 @@ def solve_on_working_sets(
         tight = tight or n_waiting <= 0.3 * n_needed or point.value >= last_value or len(goal.history) > 100
         last_value = point.value
         room = min(max(FIRST_COLUMNS, objective.n_rows // 20, n_needed), 3 * n_waiting + 30)
-        candidates = np.flatnonzero((pull > NEAR) & ~chosen)
-        if len(candidates) > room:
-            candidates = candidates[np.argpartition(-pull[candidates], room)[:room]]
-        chosen[candidates] = True
-        chosen[0] |= not chosen.any()
-
+        chosen = with_strongest(chosen, pull, room)
         columns = np.flatnonzero(chosen)
         kept = np.append(columns, -1)
         part = solve(

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression as Peer
 
 from fastlogreg import LogisticRegression
-from reference import kkt_violation, make_dense, make_sparse, objective, real_data
+from reference import kkt_violation, make_dense, make_labels, make_sparse, objective, real_data
 
 
 def violation(model, X, y, **more):
@@ -111,3 +111,10 @@ def test_a_coefficient_at_its_bound_is_exactly_there():
         < 1e-6
     )
     assert {0.013, 0.07} <= set(model.coef_[0])
+
+
+def test_collinear_one_hot_columns_do_not_stall_lbfgs():
+    rng = np.random.default_rng(0)
+    X = sp.hstack([sp.eye_array(levels, format="csr")[rng.integers(levels, size=2000)] for levels in (5, 5, 5, 700)])
+    model = LogisticRegression(l1_ratio=1, solver="lbfgs").fit(X, make_labels(rng, X, 7))
+    assert model.n_passes_ < 500

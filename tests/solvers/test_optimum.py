@@ -197,3 +197,20 @@ def test_standardize_in_extreme_units(form, unit):
     X, y = make_dense(400, 3)
     plain, raw = (LogisticRegression(standardize=True).fit(form(X * [u, 1, 1]), y) for u in (1, unit))
     np.testing.assert_allclose(raw.coef_ * [unit, 1, 1], plain.coef_, rtol=1e-7)
+
+
+def test_two_timestamps_whose_difference_matters():
+    X, y = make_dense(2000, 500)
+    rng = np.random.default_rng(0)
+    start = 1.7e9 + 3e7 * rng.random(2000)
+    X = np.column_stack([X, start, start + 600 * (y + rng.random(2000) * 2)])
+    model = LogisticRegression().fit(X, y)
+    assert value(model, X, y) < (1 + 1e-6) * value(LogisticRegression(solver="newton").fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("C", [1e-6, 1e-4, 0.1])
+def test_dual_ascent_settles_its_intercept_under_a_strong_penalty(C):
+    X, y = make_sparse(6000, 8000, 10)
+    offset = np.random.default_rng(0).normal(1, 3, 6000)
+    found, known = (LogisticRegression(C=C, solver=name).fit(X / 30, y, offset=offset) for name in ("sdca", "lbfgs"))
+    assert value(found, X / 30, y, offset=offset) < (1 + 1e-6) * value(known, X / 30, y, offset=offset)
