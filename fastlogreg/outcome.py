@@ -34,8 +34,9 @@ def warn_about(fit: Fit, names: Sequence[str] | Array | None, n_rows: int | None
     else:
         if len(fit.collinear):
             message = (
-                f"Without a penalty the optimum is not unique, because {_listed(fit.collinear, names)} can be made, exactly"
-                f" or almost, from the other columns and the intercept. Drop or re-express them, or use a finite C.{wide}"
+                f"Without a penalty the optimum is not unique, because {_listed(fit.collinear, names)} can be made,"
+                " exactly or almost, from the other columns and the intercept. Drop or re-express them, or use a"
+                f" finite C.{wide}"
             )
             warnings.warn(message, UserWarning, stacklevel=4)
         return

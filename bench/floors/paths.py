@@ -76,7 +76,7 @@ def cv():
 
 
 def multinomial(folder):
-    for name, epochs in ("covertype", 100), ("newsgroups", 12):
+    for name, epochs in ("covertype", 60), ("newsgroups", 40):
         X, y = PROBLEMS[name].make(Path(folder, PROBLEMS[name].file))
         p = Problem(None, {}, 1.0, 1.0)
         ours, model = timed(lambda X=X, y=y, p=p: LogisticRegression(**p.parameters).fit(X, y), 2)

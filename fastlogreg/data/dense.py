@@ -109,9 +109,14 @@ class Dense(Features):
         rows = 64 if size <= 64 else 32
         return coef, np.zeros((rows, len(coef))), np.zeros((rows, coef.shape[1]))
 
-    def add_transposed(self, residuals: Array, grad: Array) -> None:
-        grad[:, :-1] += residuals.T @ self.X
-        grad[:, -1] += residuals.sum(axis=0)
+    def transposed_product(self, residual_blocks: Iterator[tuple["Dense", Array]], width: int) -> Array:
+        out = np.zeros((width, self.shape[1]))
+        for block, residuals in residual_blocks:
+            done = self.shape[1] & -8 if block.X.strides[1] == block.X.itemsize else 0
+            if done:
+                compiled.add_transposed_dense(block.X[:, :done], residuals, out)
+            out[:, done:] += residuals.T @ block.X[:, done:]
+        return out
 
     def moments(self, weighted_blocks: Iterator[tuple["Dense", Array]], frame: Frame) -> Moments:
         total, out = 0.0, np.zeros((3, self.shape[1]))

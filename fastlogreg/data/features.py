@@ -111,8 +111,8 @@ class Features(ABC):
         """
 
     @abstractmethod
-    def add_transposed(self, residuals: Array, grad: Array) -> None:
-        """Add the gradient for `residuals[row, class]`."""
+    def transposed_product(self, residual_blocks: Iterator[tuple[Self, Array]], width: int) -> Array:
+        """The sum of residuals.T @ X over blocks like this one. Each `residuals` is `width` wide, in whole panels."""
 
     @abstractmethod
     def moments(self, weighted_blocks: Iterator[tuple[Self, Array]], frame: Frame) -> Moments:

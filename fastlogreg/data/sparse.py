@@ -7,8 +7,9 @@ import scipy.sparse as sp
 
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.passes import CALL_WORK
+from fastlogreg_kernels.threads import map_shares
 
-from .features import Array, Features, Frame, Moments, middle
+from .features import Array, Features, Frame, Moments, aligned_zeros, middle
 
 FAR_FROM_ZERO = 100  # a column is centred only if its values lie this many times their spread from zero
 
@@ -50,12 +51,27 @@ class Sparse(Features):
         return Sparse.of(self.to_scipy()[rows])
 
     def take_columns(self, columns: Array, n_threads: int = 1) -> "Sparse":
-        data, indices, indptr = self.parts
-        out = np.empty(self.n_stored + 1, data.dtype), np.empty(self.n_stored + 1, indices.dtype), np.empty_like(indptr)
-        size = compiled.select_columns(*self.parts, self._positions(columns), *out)
-        for array in out[:2]:
+        (data, indices, indptr), position = self.parts, self._positions(columns)
+        n_threads = min(n_threads, 1 + self.work // CALL_WORK, self.shape[0])
+        out = np.empty(self.n_stored + n_threads, data.dtype), np.empty(self.n_stored + n_threads, indices.dtype)
+
+        def select(shares: Iterator[slice]) -> tuple[int, Array]:
+            """Each thread writes from where its rows could start at the latest."""
+            rows = next(shares, slice(0, 0))
+            spare = -(-rows.start * n_threads // self.shape[0])  # one for each thread before, which the kernel needs
+            start, ends = indptr[rows.start] - indptr[0] + spare, np.empty(rows.stop - rows.start + 1, indptr.dtype)
+            compiled.select_columns(*self.block(rows).parts, position, out[0][start:], out[1][start:], ends)
+            return start, ends
+
+        size, pieces = 0, [np.zeros(1, indptr.dtype)]
+        for start, ends in map_shares(select, self.shape[0], self.shape[0], n_threads):
+            for array in out if start else ():
+                array[size : size + ends[-1]] = array[start : start + ends[-1]]
+            pieces.append(ends[1:] + size)
+            size += int(ends[-1])
+        for array in out:
             array.resize(size, refcheck=False)
-        return Sparse(*out, len(columns))
+        return Sparse(*out, np.concatenate(pieces), len(columns))
 
     def column_counts(self, n_threads: int = 1) -> Array:
         """How many values each column stores."""
@@ -116,8 +132,11 @@ class Sparse(Features):
         scratch = np.empty((len(params), 40)), np.empty(len(params))
         return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, bends, *scratch)
 
-    def add_transposed(self, residuals: Array, grad: Array) -> None:
-        compiled.add_transposed_csr(*self.parts, residuals, grad.T)
+    def transposed_product(self, residual_blocks: Iterator[tuple["Sparse", Array]], width: int) -> Array:
+        out = aligned_zeros(self.shape[1], width)
+        for block, residuals in residual_blocks:
+            compiled.add_transposed_csr(*block.parts, residuals, out)
+        return out.T
 
     def dual_epoch(
         self, order: Array, offset: Array, state: Array, sums: Array, threshold: float, lead: float

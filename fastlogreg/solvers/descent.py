@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data import Array
 from .fading import FadingRows
-from .goal import Goal, Solution, Status
+from .goal import Goal, Solution, Start, Status
 from .objective import Objective, Point, Survey
 
 STEADY = 0.3  # a step that moves no score further than this leaves the curvature much as it was
@@ -29,11 +29,12 @@ class Method(Protocol):
         """The step from this point. `target` is the gap that would end the descent."""
 
 
-def descend(objective: Objective, method: Method, theta: Array, goal: Goal, patience: float = np.inf) -> Solution:
-    """Go downhill from `theta` until the goal is met, for at most `patience` steps."""
-    point = objective.evaluate(theta, method.survey(None))
+def descend(objective: Objective, method: Method, start: Start, goal: Goal, patience: float = np.inf) -> Solution:
+    """Go downhill until the goal is met, for at most `patience` steps."""
+    survey = method.survey(None)
+    point = start.point if start.point and not survey else objective.evaluate(start.theta, survey)
     if not np.isfinite(point.value + point.grad.sum()):
-        return Solution(theta, Status.NOT_FINITE)
+        return Solution(start.theta, Status.NOT_FINITE)
     fading, first = FadingRows(objective), len(goal.history)
     best_gap, best_value, idle = np.inf, np.inf, 0
     while True:
@@ -46,7 +47,7 @@ def descend(objective: Objective, method: Method, theta: Array, goal: Goal, pati
         steady = proposal.moves is None or not proposal.moves.max() > STEADY
         if (gap <= target and steady) or (goal.rough and (proposal.final or gap < 0.1 * goal.history[first][1])):
             theta = point.theta + proposal.step if proposal.final else point.theta
-            return fading.verdict(point) or Solution(theta, Status.CONVERGED)
+            return fading.verdict(point) or Solution(theta, Status.CONVERGED, point=point)
         near = gap <= required
         if goal.exhausted or len(goal.history) - first > patience:
             status = Status.OUT_OF_ITERATIONS

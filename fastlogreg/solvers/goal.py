@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..data import Array
 from .hessian import Hessian
+from .objective import Point
 
 DEFAULT_TOL = 1e-6
 ROUNDING = 1e-22  # the relative gap at which float64 gradients have no more to say
@@ -27,6 +28,7 @@ class Start(NamedTuple):
     theta: Array
     hessian: Hessian | None = None  # from nearby, if one is at hand
     method: Any = None  # likewise, L-BFGS with what it has learnt
+    point: Point | None = None  # the objective at `theta`, if that is known without a pass
 
 
 class Solution(NamedTuple):
@@ -35,6 +37,7 @@ class Solution(NamedTuple):
     culprits: Array | None = None  # under separation, the columns whose coefficients grow without end
     hessian: Hessian | None = None
     method: Any = None
+    point: Point | None = None  # the last that was evaluated
 
 
 @dataclass

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..data import Array
 from .goal import Goal, Solution, Status
+from .penalty import Penalty
 from .problem import Problem
 from .strategy import minimize
 
@@ -35,10 +36,11 @@ def null_model(problem: Problem) -> Solution:
         return Solution(theta, Status.CONVERGED)
     kept = np.append(free if len(free) else 0, -1)
     held = problem.take(kept[:-1]).objective(1.0)
-    fixed, penalty = held.penalty.l1 > 0, held.penalty
-    penalty.lower[fixed] = penalty.upper[fixed] = theta[0, kept][fixed]
-    penalty.l1[:] = penalty.l2[:] = 0
-    theta[:, kept], status, *_ = minimize(held, None, Goal(1e-15, max_iter=100))
+    fixed, none = held.penalty.l1 > 0, np.zeros(len(kept))
+    bounds = (np.where(fixed, theta[0, kept], bound) for bound in (held.penalty.lower, held.penalty.upper))
+    theta[:, kept], status, *_ = minimize(
+        held.with_penalty(Penalty(none, none, *bounds)), None, Goal(1e-15, max_iter=100)
+    )
     return Solution(theta, status)
 
 

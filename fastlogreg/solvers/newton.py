@@ -115,7 +115,7 @@ class Newton:
             self.diagonal = hessian.diagonal + self.objective.penalty.l2
         model, smooth = self.model, self.objective.penalty.smooth
         step, decrement = model.step(point, exact=self.slow)
-        if not model.solved and not self.slow and decrement <= 100 * target:
+        if not model.solved and not self.slow and decrement <= 10 * target:
             step, decrement = model.step(point, exact=True)
         contraction = decrement / (self.decrement + 1e-300)
         self.slow = contraction > min(0.03 * self.cost, 0.2)

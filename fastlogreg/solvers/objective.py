@@ -56,6 +56,11 @@ class Objective:
     def with_data(self, data: Dataset, extra_l2: Array | float = 0.0) -> "Objective":
         return Objective(data, self.frame, replace(self.penalty, l2=self.penalty.l2 + extra_l2), self.dtype)
 
+    def with_penalty(self, penalty: Penalty) -> "Objective":
+        other = Objective.__new__(Objective)
+        vars(other).update(vars(self), penalty=penalty)
+        return other
+
     def take_columns(self, columns: Array) -> "Objective":
         """The objective with all other coefficients held at zero."""
         return Objective(self.data.take_columns(columns), self.frame.take(columns), self.penalty.take(columns))
@@ -116,6 +121,12 @@ class Objective:
         grad += ridge
         value = loss + 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta)
         return Point(theta, value, grad, survey.finish(findings) if survey else None)
+
+    def repriced(self, point: Point, old: Penalty) -> Point:
+        """A point that was evaluated under another penalty, as it stands under this one."""
+        theta, ridge = point.theta, (self.penalty.l2 - old.l2) * point.theta
+        change = 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta) - old.l1_value(theta)
+        return Point(theta, point.value + change, point.grad + ridge)
 
     def in_frame(self, raw: Array) -> Array:
         """The gradient with respect to `theta`, from that with respect to `params`."""

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data import Array, Block
+from ..data import Array, Block, Features
+from ..data.features import padded
 from .costs import ITERATION_WORK
 from .fit import NO_COLUMNS, Fit
 from .goal import Goal, Solution, Start, Status
@@ -47,7 +48,12 @@ def _walk(whole: Problem, part: Problem, strengths: Array, trail: list[Step]) ->
             last = _first_point(part, objective, goal)
         else:
             theta = _extrapolate(objective, trail, strength)
-            start = Start(theta, last.hessian, last.method) if last else Start(theta)
+            start = Start(trail[-1][1] if theta is None else theta)
+            if last:
+                start = start._replace(hessian=last.hessian, method=last.method)
+            if last and last.point and theta is None:  # the first step then needs no pass
+                point = objective.repriced(last.point, part.objective(trail[-1][0]).penalty)
+                start = start._replace(theta=point.theta, point=point)
             last = descend_from(objective, start, goal, settings.solver)
         trail = [*trail[-1:], (strength, last.theta)]
         yield Solution(*last[:3]), goal.history  # without the method, which holds the copy of the columns
@@ -63,11 +69,11 @@ def _first_point(problem: Problem, objective: Objective, goal: Goal) -> Solution
     return minimize(objective, None, goal, problem.settings.solver)
 
 
-def _extrapolate(objective: Objective, trail: list[Step], strength: float) -> Array:
-    """Carry on in a straight line against log(strength), but not through zero or a bound."""
+def _extrapolate(objective: Objective, trail: list[Step], strength: float) -> Array | None:
+    """Where steps are short, carry on in a straight line against log(strength), but not through zero or a bound."""
     (older, before), (newer, theta) = trail[0], trail[-1]
     if older == newer or older > 2 * newer or newer > 2 * strength:
-        return theta
+        return None
     ahead = theta + (theta - before) * min(np.log(strength / newer) / np.log(newer / older), 1.5)
     return ahead if objective.penalty.smooth else np.clip(ahead, *objective.penalty.face(theta, 0 * theta))
 
@@ -121,17 +127,27 @@ def _loss_gradients(whole: Problem, part: Problem, thetas: list[Array]) -> list[
     objective = part.objective(0.0)
     params = np.asfortranarray(np.vstack([objective.to_params(theta) for theta in thetas]))
 
-    def collect(blocks: Iterator[Block]) -> Array:
-        grads = np.zeros((len(params), whole.data.features.shape[1] + 1), order="F")
-        for block in blocks:
-            rows = slice(block.start, block.start + len(block.y))
-            scores = np.empty((len(block.y), len(params)))
-            part.data.features.block(rows).scores(params, scores)
-            residuals = block.residuals(scores.reshape(len(scores), len(thetas), -1)).reshape(scores.shape)
-            block.features.add_transposed(residuals, grads)
-        return grads
+    width = padded(len(params))
 
-    return np.split(whole.data.sum(collect, len(params), 128, 16_384), len(thetas))
+    def residuals_of(block: Block) -> tuple[Features, Array]:
+        n = len(block.y)
+        scores, residuals = np.empty((n, len(params))), np.zeros((n, width))
+        part.data.features.block(slice(block.start, block.start + n)).scores(params, scores)
+        residuals[:, : len(params)] = block.residuals(scores.reshape(n, len(thetas), -1)).reshape(scores.shape)
+        return block.features, residuals
+
+    def collect(blocks: Iterator[Block]) -> tuple[Array, Array]:
+        totals = np.zeros(width)
+
+        def counted(block: Block) -> tuple[Features, Array]:
+            features, residuals = residuals_of(block)
+            totals[:] += np.ones(len(residuals)) @ residuals
+            return features, residuals
+
+        return whole.data.features.transposed_product(map(counted, blocks), width), totals
+
+    grads = np.column_stack(whole.data.sum(collect, len(params), 128, 16_384))
+    return np.split(grads[: len(params)], len(thetas))
 
 
 def _as_fit(objective: Objective, solution: Solution, history: list[tuple[float, float]]) -> Fit:

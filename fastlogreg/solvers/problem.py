@@ -82,26 +82,29 @@ class Problem:
             self.scale[:-1] = np.where(deviation > 0, deviation, 1)
         if settings.strength:  # keep the penalty on a vanishingly small column from overflowing
             np.minimum(self.frame.unit[:-1], 1e50 / self.scale[:-1], out=self.frame.unit[:-1])
+        self._unit_objective = self._objective_of_unit_strength()
 
     def take(self, columns: Array) -> "Problem":
         part = copy(self)
         part.data, part.settings = self.data.take_columns(columns), self.settings.take(columns)
         part.frame, part.scale = self.frame.take(columns), self.scale[np.append(columns, -1)]
+        part._unit_objective = part._objective_of_unit_strength()
         return part
 
     def objective(self, strength: float) -> Objective:
-        unit, l1_ratio, factor, bounds = (
-            self.frame.unit,
-            self.settings.l1_ratio,
-            self.settings.factor,
-            self.settings.bounds,
+        unit = self._unit_objective.penalty
+        return self._unit_objective.with_penalty(
+            Penalty(strength * unit.l2, strength * unit.l1, unit.lower, unit.upper)
         )
-        size = self.scale * unit
-        weight = strength * size if factor is None else strength * size * np.append(factor, 0)
+
+    def _objective_of_unit_strength(self) -> Objective:
+        unit, settings = self.frame.unit, self.settings
+        size = self.scale * unit * bool(settings.strength)
+        weight = size if settings.factor is None else size * np.append(settings.factor, 0)
         lower, upper = np.full(len(unit), -np.inf), np.full(len(unit), np.inf)
-        if bounds:
-            lower[:-1], upper[:-1] = bounds[0] / unit[:-1], bounds[1] / unit[:-1]
-        penalty = Penalty((1 - l1_ratio) * weight * size, l1_ratio * weight, lower, upper)
+        if settings.bounds:
+            lower[:-1], upper[:-1] = settings.bounds[0] / unit[:-1], settings.bounds[1] / unit[:-1]
+        penalty = Penalty((1 - settings.l1_ratio) * weight * size, settings.l1_ratio * weight, lower, upper)
         return Objective(self.data, self.frame, penalty, self._precision())
 
     def _precision(self) -> type:

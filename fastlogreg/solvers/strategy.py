@@ -72,20 +72,22 @@ def _try_dual_ascent(objective: Objective, goal: Goal) -> tuple[Solution | None,
 def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) -> Solution:
     """Solve over all the columns of this objective."""
     if solver == "gd":
-        return descend(objective, GradientDescent(objective), start.theta, goal)
+        return descend(objective, GradientDescent(objective), start, goal)
     if solver == "sdca":  # its state belongs to the rows, so coefficients give it no start
         return sdca.DualAscent(objective).solve(goal, patient=True)
     cost = np.inf if solver == "lbfgs" else 0 if goal.polish else newton_cost(objective)
-    costly = cost > EASY_PASSES * (1 if objective.penalty.smooth else 5)
+    # Kinks slow L-BFGS badly on dense, correlated columns. On sparse ones they slow Newton's subproblem more.
+    mostly_zeros = objective.data.features.row_size < 0.2 * objective.n_columns
+    costly = cost > EASY_PASSES * (1 if objective.penalty.smooth else 0.5 if mostly_zeros else 5)
     if cost == np.inf or (solver == "auto" and costly and start.hessian is None):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
         lbfgs = LBFGS(objective, start.method)
-        solution = descend(objective, lbfgs, start.theta, goal, patience=cost)
+        solution = descend(objective, lbfgs, start, goal, patience=cost)
         if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted or cost == np.inf:
             return solution._replace(method=lbfgs)
         start = Start(solution.theta)
     newton = Newton(objective, start)
-    solution = descend(objective, newton, start.theta, goal)
+    solution = descend(objective, newton, start, goal)
     return solution if solution.status is Status.NOT_FINITE else solution._replace(hessian=newton.model.hessian)
 
 
@@ -106,7 +108,7 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
     smaller = objective.with_data(sample, np.append(np.full(objective.n_columns, 0.2 * row_weight), 0))
     # The sample's own optimum is half a row's weight from the true one for each unknown, so go little closer.
     goal = Goal(1.0, 0.2 * objective.size * row_weight, max_iter=30)
-    theta, _, _, hessian, _ = minimize(smaller, None, goal, solver)
+    theta, _, _, hessian, *_ = minimize(smaller, None, goal, solver)
     if hessian is None or not data.in_memory:  # where passes are dear, the first brings a better one
         return Start(theta)
     if objective.size * row_weight < 0.02 * goal.history[-1][0]:  # so close that one good Hessian can serve to the end

@@ -6,7 +6,7 @@ once, and then serves every product while it is in the first cache.
 
 from .compiler import helper
 from .primitives import LANES, at, load, splat, store
-from .types import Index, Lanes, Pointer, PointerOut
+from .types import Index, Lanes, Pointer, PointerOut, RealPointer
 
 PANEL = 8  # lines of the result that are held in registers; tiles are padded to a multiple of this
 
@@ -18,7 +18,14 @@ def add_line(out: PointerOut, values: Lanes) -> None:
 
 @helper
 def add_panel(
-    a: Pointer, a_line: Index, a_step: Index, b: Pointer, b_step: Index, depth: Index, out: PointerOut, out_line: Index
+    a: Pointer,
+    a_line: Index,
+    a_step: Index,
+    b: RealPointer,
+    b_step: Index,
+    depth: Index,
+    out: PointerOut,
+    out_line: Index,
 ) -> None:
     """out[r, c] += the sum over k < depth of a[r, k] * b[k, c], for r < PANEL and c < LANES."""
     s0: Lanes = splat(0.0)

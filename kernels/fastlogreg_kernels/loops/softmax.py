@@ -130,18 +130,31 @@ def class_scores(values: RealPointer, columns: IntegerPointer, size: Index, coef
         store(out, c, classes - c, even + odd)
 
 
-@helper
-def add_outer(data: Reals, indices: Integers, start: Index, stop: Index, residuals: Pointer, grad: TableOut) -> None:
-    """Add one row's gradient."""
-    for k in range(start, stop):
-        add_multiple(data[k], residuals, row(grad, indices[k]), grad.shape[1])
-    add_multiple(1.0, residuals, row(grad, grad.shape[0] - 1), grad.shape[1])
+@kernel
+def add_transposed_csr(data: Reals, indices: Integers, indptr: Integers, residuals: Table, grad: TableOut) -> None:
+    """grad[column] += the residuals of each row, times its value there. Both are padded to whole panels."""
+    last = indices.shape[0] - 1
+    for i in range(indptr.shape[0] - 1):
+        for c in range(0, grad.shape[1], LANES):
+            residual: Lanes = load(row(residuals, i), c, LANES)
+            for k in range(indptr[i], indptr[i + 1]):
+                prefetch(row(grad, indices[min(k + 24, last)]), c)
+                line: PointerOut = row(grad, indices[k])
+                store(line, c, LANES, load(line, c, LANES) + splat(data[k]) * residual)
 
 
 @kernel
-def add_transposed_csr(data: Reals, indices: Integers, indptr: Integers, residuals: Table, grad: TableOut) -> None:
-    for i in range(indptr.shape[0] - 1):
-        add_outer(data, indices, indptr[i], indptr[i + 1], row(residuals, i), grad)
+def add_transposed_dense(X: Matrix, residuals: Table, grad: TableOut) -> None:
+    """The same for `grad[class, column]`, on rows that are contiguous and a whole number of panels long."""
+    n, stride = X.shape[0], X.strides[0] // X.itemsize
+    for first in range(0, n, 16):
+        rows = min(16, n - first)
+        for j in range(0, X.shape[1], LANES):
+            for i in range(rows):
+                prefetch(row(X, first), i * stride + j + (16 * stride if stride < 1024 else 32))
+            for c in range(0, grad.shape[0], PANEL):
+                a: Pointer = at(row(residuals, first), c)
+                add_panel(a, 1, grad.shape[0], at(row(X, first), j), stride, rows, at(row(grad, c), j), grad.shape[1])
 
 
 @kernel
@@ -174,7 +187,9 @@ def softmax_loss_grad_csr(
         for i in range(rows):
             for c in range(classes):
                 line[c] = z[c, i]
-            add_outer(data, indices, starts[i], starts[i + 1], at(line, 0), grad)
+            for k in range(starts[i], starts[i + 1]):
+                add_multiple(data[k], at(line, 0), row(grad, indices[k]), classes)
+            add_multiple(1.0, at(line, 0), row(grad, grad.shape[0] - 1), classes)
     return loss
 
 
