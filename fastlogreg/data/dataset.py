@@ -11,6 +11,7 @@ import numpy as np
 from fastlogreg_kernels import sigmoid, softmax
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_VECTOR
+from fastlogreg_kernels.passes import THREAD_WORK
 
 from .features import Array, Features, Frame, Moments, Result, finish_grams, new_grams
 
@@ -74,7 +75,7 @@ class Dataset:
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
         """One pass: each thread runs `task` on its own blocks. The results come in a fixed order."""
         self.tally.work += self.features.work
-        if effort * self.features.work < 400_000 and self._whole is not None:
+        if effort * self.features.work < THREAD_WORK and self._whole is not None:
             return [task(iter((self._whole,)))]
         return self.features.map_blocks(lambda rows: task(map(self.block, rows)), self.n_threads, effort, *row_limits)
 
@@ -84,7 +85,7 @@ class Dataset:
     @cached_property
     def _whole(self) -> Block | None:
         """Small data are cut into a block, and converted if need be, only once."""
-        return self.block(slice(0, len(self.y))) if self.features.work < 400_000 else None
+        return self.block(slice(0, len(self.y))) if self.features.work < THREAD_WORK else None
 
     def sum(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> Result:
         return combine(self.map(task, effort, *row_limits))

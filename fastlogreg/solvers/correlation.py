@@ -17,6 +17,7 @@ Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v
 
 HEAD_COLUMNS = 1000
 SKETCH_RANK = 96
+SMALL_COPY = 500_000  # values
 
 
 class Head:
@@ -61,7 +62,7 @@ class Factors:
                 yield np.nan_to_num(rows, copy=False, posinf=0, neginf=0) if not np.isfinite(rows.sum()) else rows
 
         # Rows lean towards the leading factors already, which saves a round of power iteration.
-        seeds = sample.sample(min(SKETCH_RANK, len(sample.y) // 4 + 1))
+        seeds = sample.sample(min(SKETCH_RANK, 24 + size // 20, len(sample.y) // 4 + 1))
         probes = np.vstack(list(rows_of(seeds.block(slice(0, len(seeds.y))))))
 
         def collect(blocks: Iterator[Block]) -> tuple[Array, Array, Array]:
@@ -108,7 +109,9 @@ def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> 
     n, d = data.features.shape
 
     def sample(wanted: int) -> Dataset:
-        return data if n <= 2 * wanted and n < 8000 else data.sample(min(wanted, n // 8))
+        """A copy of at most an eighth of the rows, or else of a few megabytes."""
+        room = max(n // 8, int(SMALL_COPY / (1 + data.features.row_size)))
+        return data if n <= 2 * wanted and n < 8000 else data.sample(min(wanted, room))
 
     if isinstance(data.features, Sparse):
         rows = sample(30_000)
@@ -121,4 +124,4 @@ def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> 
         return Head(sample(wanted) if n >= 8 * wanted else data, frame, np.arange(d))
     unit = frame.unit[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
     standard = Frame(np.append(frame.centre[:-1] + mean / frame.unit[:-1], 0), np.append(unit, 0))
-    return Factors(sample(max(2500, d)), standard)
+    return Factors(sample(max(min(2500, 3 * d), d)), standard)

@@ -58,7 +58,7 @@ def descend(objective: Objective, method: Method, start: Start, goal: Goal, pati
                 point, best_gap = far, np.inf
                 continue
 
-        progress = gap < 0.5 * best_gap or point.value < best_value * (1 - 1e-14)
+        progress = gap < 0.99 * best_gap or point.value < best_value * (1 - 1e-14)
         best_gap, best_value = min(gap, best_gap) if progress else best_gap, min(point.value, best_value)
         idle = 0 if progress else idle + 1
         if idle > (2 if near and steady else 20) or not (following := _line_search(objective, point, proposal, method)):

@@ -21,9 +21,12 @@ class GradientDescent:
         self.span = np.append(np.sqrt(moments.span), frame.unit[-1])
         # The loss bends by at most 1/4 (1/2 for softmax), and a correlation matrix by at most its trace.
         bend = (0.25 if objective.shape[0] == 1 else 0.5) * np.maximum(spread, 0)
-        curvature = bend * _largest_correlation(data, frame, self.mean, spread) + objective.penalty.l2
+        least, most = _correlation_range(data, frame, self.mean, spread)
+        curvature = bend * most + objective.penalty.l2
         self.length = 1 / np.where(curvature > 0, curvature, 1)
-        self.flattest = np.maximum(objective.penalty.l2, FLATTEST * bend) + (curvature == 0)
+        # For the gap, allow the loss to bend ten thousand times less than it can.
+        flatness = np.append(np.full(objective.n_columns, max(1e-4 * least, FLATTEST)), 1e-4)
+        self.flattest = np.maximum(objective.penalty.l2, flatness * bend) + (curvature == 0)
 
     def survey(self, proposal: Proposal | None) -> MomentSurvey | None:
         return None
@@ -37,12 +40,11 @@ class GradientDescent:
         return Proposal(step, gap, np.abs(step).max(axis=0) * self.span)
 
 
-def _largest_correlation(data: Dataset, frame: Frame, mean: Array, spread: Array) -> float:
-    """An upper bound on the largest eigenvalue of the columns' correlation matrix."""
-    size = len(spread)
-    if size > 1000:
-        return float(np.count_nonzero(spread))
-    gram = data.gram(frame) - data.total_weight * np.outer(mean, mean)
-    scale = np.divide(1, np.sqrt(np.maximum(spread, 0)), out=np.zeros(size), where=spread > 0)
-    matrix = (gram * scale * scale[:, None])[:-1, :-1]
-    return max(1.0, float(np.linalg.eigvalsh(matrix)[-1])) if np.isfinite(matrix).all() else 1.0
+def _correlation_range(data: Dataset, frame: Frame, mean: Array, spread: Array) -> tuple[float, float]:
+    """Bounds on the eigenvalues of the correlation matrix of the columns that vary."""
+    varied = np.flatnonzero(spread[:-1] > 0)
+    if not 0 < len(varied) <= len(spread) <= 1000 or not np.isfinite(spread).all():
+        return 0.0, max(1.0, len(varied))
+    gram = (data.gram(frame) - data.total_weight * np.outer(mean, mean))[np.ix_(varied, varied)]
+    values = np.linalg.eigvalsh(gram / np.sqrt(np.outer(spread[varied], spread[varied])))
+    return values[0], values[-1]

@@ -114,7 +114,8 @@ class Objective:
                 visit(block)
             return loss, grad, None
 
-        effort, min_rows = (n_scores + survey.effort, survey.min_rows) if survey else (n_scores, 1)
+        effort, min_rows = (survey.effort, survey.min_rows) if survey else (0, 1)
+        effort += 0.5 + 0.5 * n_scores
         loss, grad, findings = self.data.sum(share, effort, min_rows, SCORES_PER_BLOCK // n_scores + 256)
         grad = self.in_frame(grad)
         ridge = self.penalty.l2 * theta

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from . import sdca
-from .costs import ITERATION_WORK, NEWTON_UNKNOWNS, hessian_rows, newton_cost
+from .costs import ITERATION_WORK, NEWTON_UNKNOWNS, hessian_rows, newton_cost, pass_work
 from .descent import descend
 from .gd import GradientDescent
 from .goal import DEFAULT_TOL, Goal, Solution, Start, Status, Watcher
@@ -78,7 +78,10 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
     cost = np.inf if solver == "lbfgs" else 0 if goal.polish else newton_cost(objective)
     # Kinks slow L-BFGS badly on dense, correlated columns. On sparse ones they slow Newton's subproblem more.
     mostly_zeros = objective.data.features.row_size < 0.2 * objective.n_columns
-    costly = cost > EASY_PASSES * (1 if objective.penalty.smooth else 0.5 if mostly_zeros else 5)
+    easy = EASY_PASSES + 100 / objective.shape[0] * ITERATION_WORK / (
+        pass_work(objective) + 2 * ITERATION_WORK
+    )  # with the setting up of its preconditioner
+    costly = cost > easy * (1 if objective.penalty.smooth else 0.5 if mostly_zeros else 5)
     if cost == np.inf or (solver == "auto" and costly and start.hessian is None):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
         lbfgs = LBFGS(objective, start.method)

@@ -11,7 +11,7 @@ from .backends import compiled
 from .checks import NO_VECTOR, Array, doubles
 from .threads import map_shares, thread_count
 
-THREAD_WORK = 400_000  # values of X that repay waking a thread
+THREAD_WORK = 700_000  # values of X that repay waking a thread
 CALL_WORK = 16_000_000  # values in one kernel call, which Ctrl-C must wait for
 COPY_WORK = 130_000  # values converted at once, so that the copy stays in cache
 
