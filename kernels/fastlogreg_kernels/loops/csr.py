@@ -91,7 +91,12 @@ def flat_scores(
     size = starts[rows] - starts[0]
     for k in range(SHORT_ROW):
         ones[k], ones[SHORT_ROW + k], flat[size + k] = 1.0, 0.0, 0.0
-    for k in range(size):
+    for k in range(0, size & -4, 4):
+        prefetch(columns, size + k)  # which also keeps LLVM from using gathers, as they are slower
+        j0, j1, j2, j3 = columns[k], columns[k + 1], columns[k + 2], columns[k + 3]
+        flat[k], flat[k + 1] = values[k] * w[j0], values[k + 1] * w[j1]
+        flat[k + 2], flat[k + 3] = values[k + 2] * w[j2], values[k + 3] * w[j3]
+    for k in range(size & -4, size):
         flat[k] = values[k] * w[columns[k]]
     for i in range(rows):
         products: Pointer = at(flat, starts[i] - starts[0])
