@@ -20,7 +20,7 @@ from .goal import Goal, Solution, Status
 from .objective import Objective
 
 OVER_RELAXATION = 1.8
-ROUNDS = 6  # times in an epoch that threads pool their work
+ROUNDS = 10  # times in an epoch that threads pool their work
 SLOW = 0.6  # three epochs that leave this much of the gap end an attempt
 
 
@@ -51,7 +51,7 @@ class DualAscent:
         self.centre = np.zeros((n_scores, size - 1))
         # The intercept must move briskly, also where the rows are short or the penalty is strong.
         bend = (data.class_totals * (1 - data.class_totals / data.total_weight)).min()
-        self.lead = max(0.1 * weighted.sum() / data.total_weight, 30 * self.l2 / bend) * unit[-1]
+        self.lead = max(0.04 * weighted.sum() / data.total_weight, 30 * self.l2 / bend) * unit[-1]
 
         # Each thread works on a copy of the sums, and overstates its effect on them to leave room for the others'.
         n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))
