@@ -4,13 +4,15 @@ python -m bench.floors.paths path [PROBLEM ...]    a 50-point path down to the p
 python -m bench.floors.paths cv                    the same grid and folds, beside scikit-learn with n_jobs=2
 python -m bench.floors.paths multinomial DATA_DIR  L1 on the real data, beside scikit-learn's SAGA
 
-adelie runs at the loosest tolerance that brings every point within 1e-6 of the optimum. scikit-learn runs at its
+adelie runs at the loosest tolerance that brings every seventh point within 1e-6 of the optimum. scikit-learn runs at its
 default tolerance, or for a fixed number of epochs, and the gap that it is left with is shown.
 """
 
 import sys
 import time
 import warnings
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -33,32 +35,42 @@ def timed(call, repeat=1):
 
 
 def path(*names):
-    from adelie import glm, grpnet, matrix
-
+    # adelie pins the process to one core as it loads, so it gets a process of its own.
     for name in names or ("tall-l1", "genes-l1", "text-l1", "text-enet"):
-        p = PROBLEMS[name]
-        X, y = p.make(np.random.default_rng(0))
-        top = np.abs(X.T @ (y - (y.mean() if p.fit_intercept else 0.5))).max() / p.l1_ratio
-        Cs = np.geomspace(1 / top, p.C, 50)
-
-        def values(coefs, intercepts, p=p, X=X, y=y, Cs=Cs):
-            return np.array([p._replace(C=Cs[i]).objective(X, y, coefs[i], intercepts[i]) for i in range(0, 50, 7)])
-
-        options = {"Cs": Cs, "l1_ratio": p.l1_ratio, "fit_intercept": p.fit_intercept}
-        ours, found = timed(lambda X=X, y=y, options=options: logistic_path(X, y, **options), 3)
-        reached = values(found.coefs, found.intercepts)
-        columns = (
-            matrix.sparse(X.tocsc(), n_threads=2) if sp.issparse(X) else matrix.dense(np.asfortranarray(X), n_threads=2)
-        )
-        options = {"alpha": p.l1_ratio, "intercept": p.fit_intercept, "lmda_path": 1 / Cs / len(y), "n_threads": 2}
-        for tol in 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10:
-            options |= {"tol": tol, "irls_tol": tol, "early_exit": False, "progress_bar": False}
-            theirs, state = timed(lambda X=columns, y=y, options=options: grpnet(X, glm.binomial(1.0 * y), **options))
-            gaps = values(state.betas.toarray(), state.intercepts) / reached - 1
-            if gaps.max() <= GAP:
-                break
+        p, X, y, Cs = _path_problem(name)
+        ours, found = timed(partial(logistic_path, X, y, Cs=Cs, l1_ratio=p.l1_ratio, fit_intercept=p.fit_intercept), 3)
+        with get_context("spawn").Pool(1) as pool:
+            theirs, gaps = pool.apply(_adelie, (name, _values(p, X, y, Cs, found.coefs, found.intercepts)))
         print(f"{name}: {ours:.3f} s, adelie {theirs:.3f} s, {theirs / ours:.1f}x (floor 3x)", end="; ")
         print(f"adelie's objective minus ours runs from {gaps.min():.0e} to {gaps.max():.0e}", flush=True)
+
+
+def _path_problem(name):
+    p = PROBLEMS[name]
+    X, y = p.make(np.random.default_rng(0))
+    top = np.abs(X.T @ (y - (y.mean() if p.fit_intercept else 0.5))).max() / p.l1_ratio
+    return p, X, y, np.geomspace(1 / top, p.C, 50)
+
+
+def _values(p, X, y, Cs, coefs, intercepts):
+    return np.array([p._replace(C=Cs[i]).objective(X, y, coefs[i], intercepts[i]) for i in range(0, len(Cs), 7)])
+
+
+def _adelie(name, reached):
+    from adelie import glm, grpnet, matrix
+
+    p, X, y, Cs = _path_problem(name)
+    columns = (
+        matrix.sparse(X.tocsc(), n_threads=2) if sp.issparse(X) else matrix.dense(np.asfortranarray(X), n_threads=2)
+    )
+    options = {"alpha": p.l1_ratio, "intercept": p.fit_intercept, "lmda_path": 1 / Cs / len(y), "n_threads": 2}
+    for tol in 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10:
+        options |= {"tol": tol, "irls_tol": tol, "early_exit": False, "progress_bar": False}
+        seconds, state = timed(partial(grpnet, columns, glm.binomial(1.0 * y), **options))
+        gaps = _values(p, X, y, Cs, state.betas.toarray(), state.intercepts) / reached - 1
+        if gaps.max() <= GAP:
+            break
+    return seconds, gaps
 
 
 def cv():
