@@ -4,8 +4,8 @@ python -m bench.floors.paths path [PROBLEM ...]    a 50-point path down to the p
 python -m bench.floors.paths cv                    the same grid and folds, beside scikit-learn with n_jobs=2
 python -m bench.floors.paths multinomial DATA_DIR  L1 on the real data, beside scikit-learn's SAGA
 
-adelie runs at the loosest tolerance that brings every seventh point within 1e-6 of the optimum. scikit-learn runs at its
-default tolerance, or for a fixed number of epochs, and the gap that it is left with is shown.
+adelie runs at the loosest tolerance that brings every seventh point within 1e-6 of the optimum. scikit-learn runs at
+its default tolerance, or for a fixed number of epochs, and the gap that it is left with is shown.
 """
 
 import sys

@@ -98,6 +98,6 @@ class Preconditioner:
         flattest[:, -1] = self.diagonal[:, -1]
         if free is not None:  # a flat stretch soon ends at a kink of the L1 term
             slope *= free
-            kinks = np.minimum(0.05 * self.objective.penalty.l1 / (np.abs(theta) + 1e-300), 0.1 * self.diagonal)
+            kinks = np.minimum(0.05 * self.objective.penalty.l1 / (np.abs(theta) + 0.1), 0.1 * self.diagonal)
             flattest = np.maximum(flattest, kinks)
         return 0.5 * float(np.vdot(slope, slope / flattest))
