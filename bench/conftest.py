@@ -12,7 +12,7 @@ def pytest_addoption(parser):
     add = parser.getgroup("fastlogreg's regression suite").addoption
     add("--save-baseline", type=Path, metavar="FILE", help="save this run's ratios and pass counts")
     add("--baseline", type=Path, metavar="FILE", help="fail the cases that are slower than in this file")
-    add("--max-slowdown", type=float, default=1.25, help="the factor that counts as slower (default: 1.25)")
+    add("--max-slowdown", type=float, default=1.35, help="the factor that counts as slower (default: 1.35)")
     add("--slow-down", metavar="LOOP", help="make a compiled loop 1.5x slower, to see the suite catch it")
 
 

@@ -147,7 +147,7 @@ TABLE = {
     "predict_proba-table": (predict_table, "small large"),
     "sgd-fit": (sgd_fit, "small large classes csr"),
     "sgd-fit-elastic-net": (partial(sgd_fit, l1_ratio=0.5), "csr-medium"),
-    "sgd-fit_chunks": (partial(sgd_fit, chunked=True), "small large"),
+    "sgd-fit_chunks": (partial(sgd_fit, chunked=True), "large"),  # a small one times only the waking of threads
     "sgd-partial_fit": (sgd_partial_fit, "small large csr"),
     "logistic_path": (path, "small wide csr-medium"),
     "cross-validation": (cross_validate, "small large"),

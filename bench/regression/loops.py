@@ -52,7 +52,7 @@ def record(cases):
 
 
 def replay(name, recording):
-    args = _copies(recording.before)
+    args = [_placed(a, 320 * i) if isinstance(a, np.ndarray) else a for i, a in enumerate(recording.before)]
     states = list(zip(*map(_arrays, (args, recording.before, recording.after)), strict=True))
     outputs = [(now, before) for now, before, after in states if before.tobytes() != after.tobytes()]
 
@@ -68,6 +68,15 @@ def replay(name, recording):
     scattered = any(a.dtype == np.int32 for a in _arrays(args))
     reference = references.gather if scattered else references.compute
     return Case(partial(getattr(compiled, name), *args), check, reference, max(a.size for a in _arrays(args)), reset)
+
+
+def _placed(array, offset):
+    """A copy that starts `offset` bytes into a page. Left to the allocator, its place moves a loop's time by 20%."""
+    room = np.empty(array.nbytes + 8192, np.uint8)
+    start = -room.ctypes.data % 4096 + offset % 4096
+    copy = np.ndarray(array.shape, array.dtype, room, start, order="F" if np.isfortran(array) else "C")
+    copy[...] = array
+    return copy
 
 
 def _arrays(args):
