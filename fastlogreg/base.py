@@ -15,12 +15,12 @@ from fastlogreg_kernels.checks import NO_VECTOR
 from fastlogreg_kernels.threads import thread_count
 
 from .data import Array, Dataset, Features
-from .data.dask import DaskPartitions, accuracy, is_dask, predict_lazily
-from .data.encoding import encode, schema_of
 from .data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
-from .data.partitions import Source, as_partitioned
-from .data.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
-from .data.table import Name, Table, is_table
+from .data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
+from .data.partitions.partitioned import Source, as_partitioned
+from .data.tables.encoding import encode, schema_of
+from .data.tables.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
+from .data.tables.table import Name, Table, is_table
 from .parameters import Rule
 from .prediction import Output, labels, log_probabilities, predict, probabilities, scores
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from .data import Array
-from .data.schema import Column, Schema, is_plain, level_name, term_ranges
+from .data.tables.schema import Column, Schema, is_plain, level_name, term_ranges
 
 MISSING = "<missing>"
 SHARED_PARAMETERS = ("C", "l1_ratio", "fit_intercept", "class_weight")

@@ -11,11 +11,11 @@ from . import parameters as rules
 from . import plots, progress, solvers
 from .base import LinearClassifier
 from .data import Array, Dataset
-from .data.chunks import Chunks
-from .data.encoding import schema_of
 from .data.inputs import refuse_non_finite
-from .data.schema import column_name, term_names
-from .data.table import Name
+from .data.partitions.chunks import Chunks
+from .data.tables.encoding import schema_of
+from .data.tables.schema import column_name, term_names
+from .data.tables.table import Name
 from .inference import InferenceMixin
 from .inference.request import record_of
 from .outcome import history_of, warn_about

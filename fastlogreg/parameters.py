@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .data import Array
-from .data.schema import Schema, categorical_terms, term_names
+from .data.tables.schema import Schema, categorical_terms, term_names
 
 
 class Rule(NamedTuple):

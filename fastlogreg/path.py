@@ -9,9 +9,9 @@ import numpy as np
 
 from . import plots, progress
 from .data import Array, Dataset
-from .data.encoding import schema_of
 from .data.inputs import refuse_non_finite
-from .data.schema import term_names
+from .data.tables.encoding import schema_of
+from .data.tables.schema import term_names
 from .logistic import LogisticRegression
 from .outcome import warn_about
 from .solvers import Fit, Settings, Status

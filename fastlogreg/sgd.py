@@ -16,19 +16,19 @@ from fastlogreg_kernels.threads import thread_count
 from . import parameters as rules
 from .base import LinearClassifier
 from .data import Array, Dataset, Features
-from .data.batches import as_rows, preview, with_declared_levels
-from .data.dask import is_dask
-from .data.encoding import encode
 from .data.inputs import as_features, as_table, class_factors, encode_labels
-from .data.partitions import plan_decoding
-from .data.reading import ChunkReader
-from .data.schema import learn
-from .data.stepping import PIECE_WORK, Rows
-from .data.table import Name
+from .data.partitions.dask import is_dask
+from .data.partitions.partitioned import plan_decoding
+from .data.partitions.reading import ChunkReader
+from .data.streams.batches import as_rows, preview, with_declared_levels
+from .data.streams.stepping import PIECE_WORK, Rows
+from .data.tables.encoding import encode
+from .data.tables.schema import learn
+from .data.tables.table import Name
 from .progress import watcher
-from .solvers import sgd
-from .solvers.learner import Learner, Plan
-from .solvers.sgd import Outcome, Part, Parts, Stopping
+from .solvers.stochastic import epochs
+from .solvers.stochastic.epochs import Outcome, Part, Parts, Stopping
+from .solvers.stochastic.learner import Learner, Plan
 
 AUTO = rules.one_of(["auto"])
 DIVERGED = 'SGD did worse than a model that ignores X. Use eta0="auto" or a smaller eta0, and shuffle the rows.'
@@ -197,7 +197,7 @@ class SGDLogisticRegression(LinearClassifier):
                 learner = copy.deepcopy(learner)  # a long batch can be refused or interrupted half way
         tidy = features if getattr(X, "has_canonical_format", False) else features.canonical()
         rows = as_rows(tidy, y, sample_weight, offset, known, self._factors(known))
-        loss, diverged = sgd.learn_batch(learner, rows, plan, self.shuffle)
+        loss, diverged = epochs.learn_batch(learner, rows, plan, self.shuffle)
         if first:
             self._store(self._as_dataset(rows._replace(features=features), known), known, learner.params())
             self._started_with = self._kind()
@@ -251,12 +251,12 @@ class SGDLogisticRegression(LinearClassifier):
         offset = rows.offset if len(classes) == 2 else rows.offset.reshape(-1, len(classes) if len(rows.offset) else 1)
         return Dataset(*rows[:3], offset, np.ones(len(classes)), thread_count(self.n_threads))
 
-    def _run(self, parts: Parts, seed: int) -> sgd.Run:
+    def _run(self, parts: Parts, seed: int) -> epochs.Run:
         stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self._held_out())
         with watcher(self.verbose, "epochs") as watch:
-            return sgd.fit(parts, self._plan(), stopping, self.shuffle, seed, watch)
+            return epochs.fit(parts, self._plan(), stopping, self.shuffle, seed, watch)
 
-    def _keep(self, data: Dataset, classes: Array, run: sgd.Run) -> None:
+    def _keep(self, data: Dataset, classes: Array, run: epochs.Run) -> None:
         self._store(data, classes, run.params)
         self._learner, self._started_with = vars(run.learner), self._kind()
         self.converged_, self.n_passes_ = run.outcome is Outcome.SETTLED, float(run.n_passes)

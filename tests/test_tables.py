@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 from fastlogreg import LogisticRegression
-from fastlogreg.data import schema as schemas
-from fastlogreg.data.encoding import encode
 from fastlogreg.data.inputs import as_features
-from fastlogreg.data.table import Table
+from fastlogreg.data.tables import schema as schemas
+from fastlogreg.data.tables.encoding import encode
+from fastlogreg.data.tables.table import Table
 from reference import gap, make_dense
 from sample_tables import SIZES, make_table
 

@@ -17,12 +17,12 @@ from fastlogreg_kernels.threads import thread_count
 
 from .dataset import Dataset
 from .dense import Dense
-from .encoding import encode, schema_of
 from .features import Array, Features
 from .limits import check_size
-from .schema import learn, settle, term_names
 from .sparse import Sparse
-from .table import Table, factorise, is_numeric, is_table
+from .tables.encoding import encode, schema_of
+from .tables.schema import learn, settle, term_names
+from .tables.table import Table, factorise, is_numeric, is_table
 
 SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted instead of sorted
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from ..data import Array
+from ..solvers.curvature.quadratic import dependent_columns
 from ..solvers.objective import Objective
-from ..solvers.quadratic import dependent_columns
 
 AT_BOUND, COLLINEAR, CONSTANT = "at bound", "collinear", "constant"
 

@@ -9,11 +9,11 @@ from fastlogreg_kernels.threads import thread_count
 
 from ..base import LinearClassifier
 from ..data import Array, Dataset
-from ..data.chunks import Chunks
-from ..data.dask import DaskPartitions, is_dask
 from ..data.inputs import as_dataset
-from ..data.partitions import as_partitioned
-from ..data.schema import categorical_terms
+from ..data.partitions.chunks import Chunks
+from ..data.partitions.dask import DaskPartitions, is_dask
+from ..data.partitions.partitioned import as_partitioned
+from ..data.tables.schema import categorical_terms
 from ..solvers.blas import single_threaded_blas
 from . import likelihood
 from . import profile as firth_profile

@@ -12,7 +12,7 @@ from fastlogreg_kernels import sigmoid, softmax
 
 from ..data import Array, Block, Dataset, Dense
 from ..data.features import finish_grams, new_grams
-from ..solvers.hessian import Hessian, HessianSurvey
+from ..solvers.curvature.hessian import Hessian, HessianSurvey
 from ..solvers.objective import Objective
 
 CLUSTER_VALUES = 1_000_000  # gradients of single rows that are held at once

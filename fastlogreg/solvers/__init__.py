@@ -1,7 +1,7 @@
 """Solvers. They see an objective, and leave the reading of rows to the storage.
 
-`fit` is the way in. `problem` and `objective` define what is minimised, and `strategy` picks the method: `sdca`,
-or else `newton`, `lbfgs` or `gd` in the loop of `descent`, under L1 on a `working_set` of columns.
+`fit` is the way in, and `path` for many penalties. `problem` and `objective` define what is minimised, and
+`strategy` picks one of the `methods`.
 """
 
 from .fit import Fit, fit

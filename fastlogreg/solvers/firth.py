@@ -14,14 +14,14 @@ from fastlogreg_kernels import sigmoid
 
 from ..data import Array, Block, Dataset
 from .blas import single_threaded_blas
+from .curvature.hessian import HessianSurvey
+from .curvature.quadratic import dependent_columns
+from .curvature.secants import Secants
 from .fit import Fit
 from .fit import fit as ordinary_fit
 from .goal import Goal, Status, Watcher
-from .hessian import HessianSurvey
 from .objective import SCORES_PER_BLOCK, Point
 from .problem import Problem, Settings
-from .quadratic import dependent_columns
-from .secants import Secants
 
 MAX_TERMS = 1000  # a pass costs the square of the number of terms, for each row
 LONGEST_STEP = 5.0  # in scores, for a typical row

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..data import Array, Dataset, Sparse
 from .blas import single_threaded_blas
+from .curvature.quadratic import dependent_columns
 from .goal import Solution, Start, Status, Watcher
 from .objective import Objective
 from .problem import Problem, Settings
-from .quadratic import dependent_columns
 from .strategy import check_solver, make_goal, minimize
 
 COMPACT_COLUMNS = 200_000  # beyond this, the coefficients of a sparse matrix outgrow a core's own cache

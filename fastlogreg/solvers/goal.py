@@ -7,7 +7,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from ..data import Array
-from .hessian import Hessian
+from .curvature.hessian import Hessian
 from .objective import Point
 
 DEFAULT_TOL = 1e-6

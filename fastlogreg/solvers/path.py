@@ -16,10 +16,10 @@ from .costs import ITERATION_WORK
 from .fit import NO_COLUMNS, Fit
 from .goal import Goal, Solution, Start, Status
 from .grid import null_model
+from .methods.working_set import FIRST_COLUMNS, pulls, with_strongest
 from .objective import Objective, Point
 from .problem import Problem
 from .strategy import check_solver, descend_from, make_goal, minimize
-from .working_set import FIRST_COLUMNS, pulls, with_strongest
 
 STRETCH_SCORES = 8  # the models that one pass checks, times their classes
 

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from . import sdca
 from .costs import ITERATION_WORK, NEWTON_UNKNOWNS, hessian_rows, newton_cost, pass_work
-from .descent import descend
-from .gd import GradientDescent
+from .curvature.hessian import HessianSurvey
 from .goal import DEFAULT_TOL, Goal, Solution, Start, Status, Watcher
-from .hessian import HessianSurvey
-from .lbfgs import LBFGS
-from .newton import Newton
+from .methods import sdca
+from .methods.descent import descend
+from .methods.gd import GradientDescent
+from .methods.lbfgs import LBFGS
+from .methods.newton import Newton
+from .methods.working_set import solve_on_working_sets
 from .objective import Objective
-from .working_set import solve_on_working_sets
 
 FEW_UNKNOWNS = 1000  # up to here the gap is also limited in absolute terms
 EASY_PASSES = 25  # what L-BFGS needs when all goes well

@@ -13,7 +13,7 @@ import pytest
 import scipy.sparse as sp
 
 from fastlogreg import LogisticRegression, SGDLogisticRegression
-from fastlogreg.data import census, chunks
+from fastlogreg.data.partitions import census, chunks
 from reference import gap, make_dense, make_sparse, objective
 
 

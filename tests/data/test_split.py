@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastlogreg import LogisticRegression, LogisticRegressionCV
 from fastlogreg.data import Dense, Frame, Sparse
 from fastlogreg.data.features import finish_grams, new_grams
-from fastlogreg.data.split import Split
+from fastlogreg.data.tables.split import Split
 from reference import make_dense, make_labels, objective
 
 

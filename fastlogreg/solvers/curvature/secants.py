@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..data import Array
-from .objective import Point
+from ...data import Array
+from ..objective import Point
 
 LARGE = 30_000  # unknowns beyond which the history is short and in float32, since reading it costs a pass
 

@@ -9,9 +9,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..data import Array, Block
-from .goal import Solution, Status
-from .objective import Objective, Point
+from ...data import Array, Block
+from ..goal import Solution, Status
+from ..objective import Objective, Point
 
 
 class FadingRows:

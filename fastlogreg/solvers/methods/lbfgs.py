@@ -6,11 +6,11 @@ edge stop exactly there. See Andrew and Gao (2007), "Scalable training of L1-reg
 
 import numpy as np
 
-from ..data import Array
+from ...data import Array
+from ..curvature.preconditioner import MomentSurvey, Preconditioner
+from ..curvature.secants import Secants
+from ..objective import Objective, Point
 from .descent import Proposal
-from .objective import Objective, Point
-from .preconditioner import MomentSurvey, Preconditioner
-from .secants import Secants
 
 OUTDATED = 1.25  # the curvature is measured again once the objective has fallen by this factor
 

@@ -9,12 +9,12 @@ import scipy.sparse as sp
 
 from fastlogreg_kernels.checks import NO_VECTOR
 
-from .dataset import moments_of
-from .features import Array, Features, Frame, Moments
-from .inputs import as_array, as_features, as_table, as_weights, encode_labels, refuse_non_finite
+from ..dataset import moments_of
+from ..features import Array, Features, Frame, Moments
+from ..inputs import as_array, as_features, as_table, as_weights, encode_labels, refuse_non_finite
+from ..tables.schema import Schema, learn, merge
+from ..tables.table import as_frame, is_table
 from .reading import Chunk
-from .schema import Schema, learn, merge
-from .table import as_frame, is_table
 
 SAMPLE_VALUES = 4_000_000
 CHANGED = "The data changed between passes. Every pass must give the same rows, though they may come in another order."

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..data import Array, Block, Features, Moments
-from ..data.dataset import moments_of
+from ...data import Array, Block, Features, Moments
+from ...data.dataset import moments_of
+from ..objective import Objective
+from ..penalty import Penalty
 from .correlation import Factors, Head, estimate_correlation
-from .objective import Objective
-from .penalty import Penalty
 
 # Next to the curvature of its columns, no direction is taken to be flatter than float64 could resolve. Two
 # timestamps whose difference matters come within a few digits of this.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .features import Array
+from ..features import Array
 
 Name = str | int  # an array's columns go by their positions
 Level = str | float | None  # None stands for a missing value

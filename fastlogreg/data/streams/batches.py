@@ -7,11 +7,11 @@ from sklearn.utils.validation import column_or_1d
 
 from fastlogreg_kernels.checks import NO_VECTOR
 
-from .census import Census, take_census
-from .features import Array, Features
-from .inputs import as_offsets, as_weights, encode_labels
-from .reading import ChunkReader
-from .schema import Schema
+from ..features import Array, Features
+from ..inputs import as_offsets, as_weights, encode_labels
+from ..partitions.census import Census, take_census
+from ..partitions.reading import ChunkReader
+from ..tables.schema import Schema
 from .stepping import Rows
 
 

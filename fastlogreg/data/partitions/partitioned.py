@@ -12,16 +12,16 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 import scipy.sparse as sp
 
+from ..dataset import Block, Dataset, Tally, combine
+from ..dense import Dense
+from ..features import Array, Features, Result
+from ..inputs import as_features, as_offsets, as_table, as_weights, encode_labels, weigh_classes
+from ..limits import check_size
+from ..sparse import Sparse
+from ..tables.encoding import encode
+from ..tables.schema import Schema, term_ranges
 from .census import CHANGED, Census, Checksum, checksum, take_census
-from .dataset import Block, Dataset, Tally, combine
-from .dense import Dense
-from .encoding import encode
-from .features import Array, Features, Result
-from .inputs import as_features, as_offsets, as_table, as_weights, encode_labels, weigh_classes
-from .limits import check_size
 from .reading import Chunk
-from .schema import Schema, term_ranges
-from .sparse import Sparse
 
 READING = 8  # how much dearer a pass is than in memory, as far as choosing a method goes
 

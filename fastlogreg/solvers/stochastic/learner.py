@@ -11,9 +11,9 @@ import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 
-from ..data import Array
-from ..data.features import aligned_zeros
-from ..data.stepping import Rows
+from ...data import Array
+from ...data.features import aligned_zeros
+from ...data.streams.stepping import Rows
 
 INERTIA, SCALE, SUMS = range(3)
 ROWS, CLOCK, AVERAGED, CLOCK_LAG, RATE = range(5)

@@ -14,11 +14,11 @@ import numpy as np
 
 from fastlogreg_kernels.checks import NO_VECTOR
 
-from ..data import Array, Block, Frame
-from ..data.dataset import thin
-from ..data.features import finish_grams, new_grams
-from .costs import gram_work
-from .objective import Objective
+from ...data import Array, Block, Frame
+from ...data.dataset import thin
+from ...data.features import finish_grams, new_grams
+from ..costs import gram_work
+from ..objective import Objective
 
 UNIFORM_SHARE = 0.25  # of the rows drawn, which guards what the diagonal cannot see
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data import Array
-from .goal import Goal, Solution, Start, Status
-from .objective import Objective, Point
+from ...data import Array
+from ..goal import Goal, Solution, Start, Status
+from ..objective import Objective, Point
 
 FIRST_COLUMNS = 200
 NEAR = 0.8  # a column with this much pull is likely to be needed soon

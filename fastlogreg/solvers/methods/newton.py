@@ -8,14 +8,14 @@ from math import inf, log
 
 import numpy as np
 
-from ..data import Array
-from .costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
+from ...data import Array
+from ..costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
+from ..curvature.hessian import Hessian, HessianSurvey, Reach
+from ..curvature.quadratic import Cholesky, KinkedQuadratic
+from ..curvature.secants import Secants
+from ..goal import Start
+from ..objective import Objective, Point
 from .descent import STEADY, Proposal
-from .goal import Start
-from .hessian import Hessian, HessianSurvey, Reach
-from .objective import Objective, Point
-from .quadratic import Cholesky, KinkedQuadratic
-from .secants import Secants
 
 LONGEST_STEP = 4.0  # in scores, through one column; longer steps leave the quadratic model far behind
 ROUGH_ROWS = 16  # for each column, in the roughest Gram matrix of a pair of classes

@@ -4,10 +4,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..data import Array
+from ...data import Array
+from ..goal import Goal, Solution, Start, Status
+from ..objective import Objective, Point, Survey
 from .fading import FadingRows
-from .goal import Goal, Solution, Start, Status
-from .objective import Objective, Point, Survey
 
 STEADY = 0.3  # a step that moves no score further than this leaves the curvature much as it was
 

@@ -8,10 +8,10 @@ import numpy as np
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import is_readable, row_major
 
-from .dense import Dense
-from .features import Array, Features
-from .inputs import refuse_non_finite
-from .sparse import Sparse
+from ..dense import Dense
+from ..features import Array, Features
+from ..inputs import refuse_non_finite
+from ..sparse import Sparse
 
 PIECE_WORK = 500_000
 

@@ -5,8 +5,8 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastlogreg_kernels.backends import compiled
 
-from ..data import Array
-from .penalty import Penalty
+from ...data import Array
+from ..penalty import Penalty
 
 
 class Cholesky:

@@ -11,9 +11,9 @@ import scipy.sparse as sp
 
 from fastlogreg_kernels.checks import NO_TABLE, csr_parts, row_major
 
-from .dense import Dense
-from .features import Array, Frame, Moments, finish_grams, new_grams
-from .sparse import Sparse
+from ..dense import Dense
+from ..features import Array, Frame, Moments, finish_grams, new_grams
+from ..sparse import Sparse
 
 
 class Split(Sparse):

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ..data import Array, Block, Dataset, Dense, Frame, Sparse
-from .objective import Objective
+from ...data import Array, Block, Dataset, Dense, Frame, Sparse
+from ..objective import Objective
 from .quadratic import Cholesky
 
 Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v

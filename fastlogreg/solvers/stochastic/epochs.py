@@ -12,12 +12,12 @@ from scipy.special import entr
 
 from fastlogreg_kernels.checks import NO_TABLE
 
-from ..data import Array, Block, Dataset
-from ..data.stepping import Rows
-from .blas import single_threaded_blas
-from .goal import Watcher
+from ...data import Array, Block, Dataset
+from ...data.streams.stepping import Rows
+from ..blas import single_threaded_blas
+from ..goal import Watcher
+from ..objective import SCORES_PER_BLOCK
 from .learner import AVERAGED, ROWS, Learner, Plan
-from .objective import SCORES_PER_BLOCK
 
 SHUFFLED_RUNS = 20_000  # after its first shuffle, a long order is shuffled in this many runs
 SMALL_BATCH = 256  # on a stream, this many rows are taken in their own order

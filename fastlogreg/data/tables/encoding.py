@@ -10,10 +10,10 @@ import scipy.sparse as sp
 from fastlogreg_kernels.checks import float_type
 from fastlogreg_kernels.threads import map_shares
 
-from .dense import Dense
-from .features import Array, Features
+from ..dense import Dense
+from ..features import Array, Features
+from ..sparse import Sparse
 from .schema import Column, Schema, level_name, term_ranges
-from .sparse import Sparse
 from .split import Split
 from .table import Name, Table
 

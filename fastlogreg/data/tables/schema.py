@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from .features import Array
+from ..features import Array
 from .table import Level, Name, Table
 
 NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,. ]*|\.\d+)([eE][-+]?\d+)?\s?[%)$€£]?")

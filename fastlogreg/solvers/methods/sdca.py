@@ -14,10 +14,10 @@ from scipy.special import entr
 from fastlogreg_kernels import soft_threshold
 from fastlogreg_kernels.threads import map_shares
 
-from ..data import Array, Frame, Sparse
-from ..data.features import aligned_zeros, padded
-from .goal import Goal, Solution, Status
-from .objective import Objective
+from ...data import Array, Frame, Sparse
+from ...data.features import aligned_zeros, padded
+from ..goal import Goal, Solution, Status
+from ..objective import Objective
 
 OVER_RELAXATION = 1.8
 ROUNDS = 10  # times in an epoch that threads pool their work

@@ -5,10 +5,10 @@ It runs on standardised columns, with a step of 1 / L, where L bounds the curvat
 
 import numpy as np
 
-from ..data import Array, Dataset, Frame
+from ...data import Array, Dataset, Frame
+from ..curvature.preconditioner import FLATTEST, MomentSurvey
+from ..objective import Objective, Point
 from .descent import Proposal
-from .objective import Objective, Point
-from .preconditioner import FLATTEST, MomentSurvey
 
 
 class GradientDescent:

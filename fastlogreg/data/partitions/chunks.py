@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from ..dataset import combine
+from ..features import Result
 from .census import SAMPLE_VALUES, Census
-from .dataset import combine
-from .features import Result
 from .reading import Chunk, ChunkReader
 
 

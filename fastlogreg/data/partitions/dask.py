@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..dataset import combine
+from ..features import Array, Result
+from ..inputs import as_weights
 from .census import SAMPLE_VALUES, Census
-from .dataset import combine
-from .features import Array, Result
-from .inputs import as_weights
 from .reading import Chunk
 
 FAN_IN = 16  # results are added up on the workers, this many at a time

@@ -1,0 +1,1 @@
+"""Rows that are never all in memory: `chunks` and `dask` each feed a `partitioned` dataset, after a `census`."""

@@ -1,0 +1,1 @@
+"""What the methods know of the Hessian: the matrix itself, cheap stand-ins for it, and how to solve with each."""

@@ -1,0 +1,1 @@
+"""Stochastic gradient descent: a `learner` holds the state, and `epochs` walks it through the rows."""
