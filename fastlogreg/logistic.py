@@ -72,7 +72,7 @@ class ExactClassifier(LinearClassifier):
         self._store(data, classes, fit.params)
         self.converged_ = fit.status is Status.CONVERGED
         self.n_iter_ = np.array([min(len(fit.history), self.max_iter)], np.int32)
-        self.n_passes_ = round(data.tally.work / data.features.work, 2)
+        self.n_passes_ = data.n_passes
         self.history_ = history_of(fit, C)
 
 

@@ -71,8 +71,7 @@ def logistic_path(
             params[i], converged[i] = fit.params, fit.status is Status.CONVERGED
     if failures:
         warn_about(failures[0], names)
-    n_passes = round(data.tally.work / data.features.work, 2)
-    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, n_passes)
+    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes)
 
 
 def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings]) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing
 
-from fastlogreg_kernels.checks import NO_TABLE
 from fastlogreg_kernels.threads import map_shares
 
 from .data import Array, Dataset
@@ -70,8 +69,8 @@ class HeldOut:
             losses, unused = np.zeros(len(models)), np.zeros(models[0].shape, order="F")
             for piece in pieces:
                 rows = self.rows[piece]
-                features, y, weight, offset, _ = whole.take(rows, self.weight[piece]).block(slice(0, len(rows)))
-                losses += [features.add_loss_grad(y, weight, offset, params, unused, NO_TABLE) for params in models]
+                block = whole.take(rows, self.weight[piece]).block(slice(0, len(rows)))
+                losses += [block.add_loss_grad(params, unused) for params in models]
             return losses
 
         step = 1 + PIECE_WORK * len(whole.y) // whole.features.work

@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -17,29 +16,30 @@ from . import parameters as rules
 from .base import LinearClassifier
 from .data import Array, Dataset, Features
 from .data.inputs import as_features, as_table, class_factors, encode_labels
+from .data.partitions.chunks import Chunks
 from .data.partitions.dask import is_dask
-from .data.partitions.partitioned import plan_decoding
-from .data.partitions.reading import ChunkReader
-from .data.streams.batches import as_rows, preview, with_declared_levels
+from .data.streams.batches import as_rows, with_declared_levels
 from .data.streams.stepping import PIECE_WORK, Rows
 from .data.tables.encoding import encode
 from .data.tables.schema import learn
 from .data.tables.table import Name
 from .progress import watcher
-from .solvers.stochastic import epochs
-from .solvers.stochastic.epochs import Outcome, Part, Parts, Stopping
-from .solvers.stochastic.learner import Learner, Plan
+from .solvers import stochastic
+from .solvers.stochastic import Learner, Outcome, Plan, Stopping
 
 AUTO = rules.one_of(["auto"])
-DIVERGED = 'SGD did worse than a model that ignores X. Use eta0="auto" or a smaller eta0, and shuffle the rows.'
-SORTED = "The chunks seem to be sorted by label, which misleads SGD. Mix the rows, or use LogisticRegression."
+WARNINGS = {
+    Outcome.DIVERGED: 'SGD did worse than a model that ignores X. Use eta0="auto" or a smaller eta0, and shuffle.',
+    Outcome.MISLED: "The chunks seem to be sorted by label, which misleads SGD. Mix them, or use LogisticRegression.",
+    Outcome.UNSETTLED: "SGD ended short of the optimum, or there is none. Raise max_iter, or alpha if it is 0.",
+}
 
 
 class SGDLogisticRegression(LinearClassifier):
     """Logistic regression by SGD, for two classes or more, on raw columns.
 
-    Minimises `mean(weight * loss) + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2)`, approximately. The
-    intercept is not penalised.
+    Minimises `mean(weight * loss) + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2)`. The intercept is not
+    penalised.
 
     Parameters
     ----------
@@ -56,7 +56,8 @@ class SGDLogisticRegression(LinearClassifier):
     max_iter : int
         The most epochs.
     tol : float or None
-        An epoch gains if it beats the best score by this fraction. None runs all the epochs and scores none.
+        An epoch gains if it beats the best score by this fraction. If the epochs settle over ten times this far from
+        the optimum, full-batch steps finish the fit. None runs all the epochs, and neither scores nor finishes them.
     n_iter_no_change : int
         Stop after this many epochs in a row without gain.
     early_stopping : bool
@@ -75,7 +76,7 @@ class SGDLogisticRegression(LinearClassifier):
     coef_, intercept_, classes_, n_iter_, n_features_in_, feature_names_in_, term_names_, n_passes_
         As in `LogisticRegression`.
     converged_ : bool
-        Whether the score stopped improving. That is no proof of the optimum.
+        Whether the fit is within ten times `tol` of the optimum; under `early_stopping`, whether the score settled.
     history_ : dict of arrays
         For each epoch: the "objective", the score's relative change ("gap"), the mean "loss" of the rows as they were
         met, and under `early_stopping` the "held_out_loss". `partial_fit` gives only its batch's "loss".
@@ -146,11 +147,7 @@ class SGDLogisticRegression(LinearClassifier):
         """Fit from the start. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial."""
         if is_dask(X):
             raise ValueError("SGD takes its steps one after another, so fit Dask collections with LogisticRegression.")
-        data, classes = self._dataset(X, y, sample_weight, offset)
-        seed = self._seed()
-        part = Part(data, self._held_out(), seed)
-        self._keep(data, classes, self._run(lambda: [part], seed))
-        return self
+        return self._fit(*self._dataset(X, y, sample_weight, offset))
 
     def fit_chunks(self, chunks: Any) -> Self:
         """Fit from the start, holding only a few chunks. They keep their order, and each is shuffled within itself.
@@ -158,26 +155,7 @@ class SGDLogisticRegression(LinearClassifier):
         `chunks` is a list, or a function that returns a fresh iterator, of (X, y) or of dicts with `fit`'s names.
         """
         self._check_parameters()
-        reader, seed = ChunkReader(chunks), self._seed()
-        census, is_sorted = preview(reader, self.missing)
-        options = self.class_weight, self.missing, self._settled, thread_count(self.n_threads)
-        decoder, classes, _ = plan_decoding(census, *options)
-        seen = [census.checksum]
-        latest: list[Dataset] = []
-
-        def parts() -> Iterator[Part]:
-            sums = None
-            for part_seed, (data, own) in enumerate(reader.read(decoder.decode), seed):
-                sums, latest[:] = own if sums is None else sums.combined(own), [data]
-                yield Part(data.recounted(), self._held_out(), part_seed)
-            seen[0] = seen[0].verify(sums)
-
-        run = self._run(parts, seed)
-        if is_sorted:
-            warnings.warn(SORTED, ConvergenceWarning, stacklevel=2)
-        self._keep(latest[0], classes, run._replace(n_passes=run.n_passes + 1))
-        self._has_offset = census.has_offset
-        return self
+        return self._fit(*self._partitioned(Chunks(chunks, thread_count(self.n_threads))))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """One pass over new rows. The first call needs `classes`. A batch that is refused changes nothing."""
@@ -197,7 +175,7 @@ class SGDLogisticRegression(LinearClassifier):
                 learner = copy.deepcopy(learner)  # a long batch can be refused or interrupted half way
         tidy = features if getattr(X, "has_canonical_format", False) else features.canonical()
         rows = as_rows(tidy, y, sample_weight, offset, known, self._factors(known))
-        loss, diverged = epochs.learn_batch(learner, rows, plan, self.shuffle)
+        loss, diverged = stochastic.learn_batch(learner, rows, plan, self.shuffle)
         if first:
             self._store(self._as_dataset(rows._replace(features=features), known), known, learner.params())
             self._started_with = self._kind()
@@ -207,7 +185,7 @@ class SGDLogisticRegression(LinearClassifier):
         self._learner, self.converged_, self.n_passes_ = vars(learner), False, 1.0
         self.n_iter_, self.history_ = np.array([1], np.int32), {"loss": np.array([loss])}
         if diverged:
-            warnings.warn(DIVERGED, ConvergenceWarning, stacklevel=2)
+            warnings.warn(WARNINGS[Outcome.DIVERGED], ConvergenceWarning, stacklevel=2)
         return self
 
     # A stream's coefficients are worked out when they are read, so that a sparse batch costs only its non-zeros.
@@ -251,25 +229,17 @@ class SGDLogisticRegression(LinearClassifier):
         offset = rows.offset if len(classes) == 2 else rows.offset.reshape(-1, len(classes) if len(rows.offset) else 1)
         return Dataset(*rows[:3], offset, np.ones(len(classes)), thread_count(self.n_threads))
 
-    def _run(self, parts: Parts, seed: int) -> epochs.Run:
+    def _fit(self, data: Dataset, classes: Array) -> Self:
         stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self._held_out())
         with watcher(self.verbose, "epochs") as watch:
-            return epochs.fit(parts, self._plan(), stopping, self.shuffle, seed, watch)
-
-    def _keep(self, data: Dataset, classes: Array, run: epochs.Run) -> None:
+            run = stochastic.fit(data, self._plan(), stopping, self.shuffle, self._seed(), watch)
         self._store(data, classes, run.params)
         self._learner, self._started_with = vars(run.learner), self._kind()
-        self.converged_, self.n_passes_ = run.outcome is Outcome.SETTLED, float(run.n_passes)
+        self.converged_, self.n_passes_ = run.outcome is Outcome.SETTLED, data.n_passes
         self.n_iter_, self.history_ = np.array([len(run.history["loss"])], np.int32), run.history
-        if run.outcome is Outcome.DIVERGED:
-            warnings.warn(DIVERGED, ConvergenceWarning, stacklevel=3)
-        elif len(swamped := run.learner.swamped_columns()):
-            self.converged_, name = False, self.term_names_[swamped[0]]
-            message = f"An extreme outlier in {name!r} keeps SGD from learning it. Clip it, or use LogisticRegression."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        elif not self.converged_ and self.tol is not None:
-            message = "SGD reached max_iter before it settled. Raise max_iter, or use LogisticRegression."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if not self.converged_ and (self.tol is not None or run.outcome is not Outcome.UNSETTLED):
+            warnings.warn(WARNINGS[run.outcome], ConvergenceWarning, stacklevel=3)
+        return self
 
     def _stream_plan(self) -> Plan:
         self._check_parameters()

@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.special import expit
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import SGDClassifier
+from sklearn.preprocessing import normalize
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastlogreg import LogisticRegression, SGDLogisticRegression
@@ -58,10 +60,31 @@ def test_defaults_come_near_the_optimum(data, l1_ratio, classes):
     X, y = data(4000, classes)
     model = sgd(l1_ratio=l1_ratio).fit(X, y)
     assert model.converged_
-    assert excess(model, X, y, 1, l1_ratio) < 3e-3
+    assert excess(model, X, y, 1, l1_ratio) < 1e-3
     value = objective(X, y, model.coef_, model.intercept_, 1, l1_ratio) / len(y)
-    assert model.history_["objective"].min() == pytest.approx(value)
-    assert model.n_passes_ == 1 + 2 * model.n_iter_[0] == 1 + 2 * len(model.history_["gap"])
+    assert value * (1 - 1e-9) < model.history_["objective"].min() < value * 1.003
+    assert model.n_passes_ > 1 + 2 * model.n_iter_[0] == 1 + 2 * len(model.history_["gap"])
+
+
+@pytest.mark.parametrize("load", [load_breast_cancer, load_digits, load_wine])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_fit_that_settles_in_a_flat_valley_is_finished(load, l1_ratio):
+    X, y = load(return_X_y=True)
+    model = sgd(l1_ratio=l1_ratio).fit(X, y)
+    assert model.converged_
+    assert excess(model, X, y, 1, l1_ratio) < 1e-3
+    np.testing.assert_allclose(
+        sgd(l1_ratio=l1_ratio).fit(sp.csr_array(X), y).predict_proba(X), model.predict_proba(X), atol=1e-4
+    )
+    fitted = model.predict_proba(X)
+    np.testing.assert_allclose(model.partial_fit(X[:1], y[:1], sample_weight=[0]).predict_proba(X), fitted, atol=1e-3)
+
+
+def test_rare_columns_are_not_averaged_twice():
+    X, y = make_sparse(10_000, 10_000, 20)
+    X = normalize(X)
+    averaged, last = (excess(sgd(max_iter=2, tol=None, average=flag).fit(X, y), X, y) for flag in (True, False))
+    assert averaged < min(last, 3e-3)
 
 
 def test_raw_adult():
@@ -159,17 +182,22 @@ def test_early_stopping_keeps_the_best_held_out_epoch():
 def test_failure_is_never_silent():
     X, y = raw(1000)
     with pytest.warns(ConvergenceWarning, match="worse than"):
-        model = sgd(eta0=1.0, learning_rate="constant").fit(X, y)
+        model = sgd(eta0=1.0, learning_rate="constant", max_iter=5, tol=None).fit(X, y)
     assert not model.converged_
     assert np.isfinite(model.coef_).all()
     with pytest.warns(ConvergenceWarning, match="worse than"):
         stream(sgd(eta0=1.0), X, y, 1)
-    with pytest.warns(ConvergenceWarning, match="outlier in 'x0'"):
-        assert not sgd().fit(np.vstack([X[1:], X[:1] + 1e10 * np.eye(11)[0]]), y).converged_
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         sgd(max_iter=1).fit(X, y)
     with pytest.raises(ValueError, match="too large"):
         sgd().fit(X * 1e200, y)
+
+
+def test_a_wild_step_or_outlier_still_ends_at_the_optimum():
+    X, y = raw(1000)
+    assert excess(sgd(eta0=1.0, learning_rate="constant").fit(X, y), X, y) < 1e-3
+    X[0, 0] += 1e10
+    assert excess(sgd().fit(X, y), X, y) < 1e-3
 
 
 @pytest.mark.parametrize("size", [1, 10, 1000])
@@ -264,9 +292,10 @@ def test_bad_chunks():
     sizes = iter(range(600, 0, -1))
     with pytest.raises(ValueError, match="changed between passes"):
         sgd().fit_chunks(lambda: [(X[: (n := next(sizes))], y[:n])])
-    with pytest.warns(ConvergenceWarning) as caught:
-        sgd().fit_chunks([(X[y == k], y[y == k]) for k in (0, 1)])
-    assert "sorted by label" in str(caught[0].message)
+    by_label = [(X[y == k], y[y == k]) for k in (0, 1)]
+    assert excess(sgd().fit_chunks(by_label), X, y) < 1e-3
+    with pytest.warns(ConvergenceWarning, match="sorted by label"):
+        sgd(max_iter=3, tol=None).fit_chunks(by_label)
 
 
 def test_tables_in_fits_chunks_and_streams():

@@ -10,11 +10,12 @@ import numpy as np
 
 from fastlogreg_kernels import sigmoid, softmax
 from fastlogreg_kernels.backends import compiled
-from fastlogreg_kernels.checks import NO_VECTOR
+from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
 from fastlogreg_kernels.passes import THREAD_WORK
 
 from .features import Array, Features, Frame, Moments, Result, finish_grams, new_grams
 
+SCORES_PER_BLOCK = 250_000
 STRIDES = (11, 13, 17, 19, 23)  # primes, which few periods share
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -30,6 +31,9 @@ class Block(NamedTuple):
 
     def weighted(self, values: Array) -> Array:
         return values * self.weight if len(self.weight) else values
+
+    def add_loss_grad(self, params: Array, grad: Array, bends: Array = NO_TABLE) -> float:
+        return self.features.add_loss_grad(self.y, self.weight, self.offset, params, grad, bends)
 
     def in_class(self, label: int) -> Array:
         return (self.y == label).astype(np.float64)
@@ -89,6 +93,24 @@ class Dataset:
 
     def sum(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> Result:
         return combine(self.map(task, effort, *row_limits))
+
+    def partitions(self) -> Iterator["Dataset"]:
+        """One pass, for a method that must take the rows in turn."""
+        yield self
+
+    @property
+    def n_passes(self) -> float:
+        return round(self.tally.work / self.features.work, 2)
+
+    def loss(self, params: Array) -> float:
+        """The summed loss of a model, which need not be laid out as the kernels take it."""
+        params = np.asfortranarray(params)
+
+        def add_up(blocks: Iterator[Block]) -> float:
+            unused = np.zeros(params.shape, order="F")
+            return sum(block.add_loss_grad(params, unused) for block in blocks)
+
+        return self.sum(add_up, len(params), 1, SCORES_PER_BLOCK // len(params) + 256)
 
     def moments(self, frame: Frame, weigh: Callable[[Block], Array] | None = None) -> Moments:
         """The columns' moments under the row weights, times `weigh(block)` if that is given."""

@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from fastlogreg_kernels import sigmoid
 
 from ..data import Array, Block, Dataset
+from ..data.dataset import SCORES_PER_BLOCK
 from .blas import single_threaded_blas
 from .curvature.hessian import HessianSurvey
 from .curvature.quadratic import dependent_columns
@@ -20,7 +21,7 @@ from .curvature.secants import Secants
 from .fit import Fit
 from .fit import fit as ordinary_fit
 from .goal import Goal, Status, Watcher
-from .objective import SCORES_PER_BLOCK, Point
+from .objective import Point
 from .problem import Problem, Settings
 
 MAX_TERMS = 1000  # a pass costs the square of the number of terms, for each row

@@ -13,9 +13,8 @@ import numpy as np
 from fastlogreg_kernels.checks import NO_TABLE
 
 from ..data import Array, Block, Dataset, Frame
+from ..data.dataset import SCORES_PER_BLOCK
 from .penalty import Penalty
-
-SCORES_PER_BLOCK = 250_000
 
 
 class Survey(Protocol):
@@ -103,7 +102,7 @@ class Objective:
             def visit(block: Block) -> tuple[Block, Array]:
                 nonlocal loss
                 bends = np.empty((n_scores, len(block.y))) if survey else NO_TABLE
-                loss += block.features.add_loss_grad(block.y, block.weight, block.offset, params, grad, bends)
+                loss += block.add_loss_grad(params, grad, bends)
                 return block, bends
 
             if survey:

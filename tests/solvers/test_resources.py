@@ -101,9 +101,7 @@ def test_dense_data_are_never_copied(form, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"l1_ratio": 1, "solver": "lbfgs"}])
 def test_sparse_data_are_copied_at_most_once(options, monkeypatch):
-    monkeypatch.setattr(
-        "fastlogreg.solvers.curvature.correlation.HEAD_COLUMNS", 100
-    )  # or it would hide a copy
+    monkeypatch.setattr("fastlogreg.solvers.curvature.correlation.HEAD_COLUMNS", 100)  # or it would hide a copy
     X, y = make_sparse(40_000, 20_000, 100)
     assert peak_bytes(X, y, **options) < 1.1 * (X.data.nbytes + X.indices.nbytes) + 200 * X.shape[1] + 15e6
 

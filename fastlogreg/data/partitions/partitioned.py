@@ -21,6 +21,7 @@ from ..sparse import Sparse
 from ..tables.encoding import encode
 from ..tables.schema import Schema, term_ranges
 from .census import CHANGED, Census, Checksum, checksum, take_census
+from .chunks import Chunks
 from .reading import Chunk
 
 READING = 8  # how much dearer a pass is than in memory, as far as choosing a method goes
@@ -102,6 +103,14 @@ class Partitioned(Dataset):
         self.seen[-1] = self.seen[-1].verify(sums)
         return [cast(Result, findings)]
 
+    def partitions(self) -> Iterator[Dataset]:
+        assert isinstance(self.source, Chunks)
+        sums = None
+        for data, own in self.source.reader.read(self.decoder.decode):
+            sums = own if sums is None else sums.combined(own)
+            yield data.recounted()
+        self.seen[-1] = self.seen[-1].verify(sums)
+
     def landmarks(self, size: int) -> tuple[Array, Array]:
         return self.kept.landmarks(size)
 
@@ -133,22 +142,15 @@ def _run(
         return combine(data.map(task, effort, *row_limits)), sums
 
 
-def plan_decoding(
-    census: Census, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int
-) -> tuple[Decoder, Array, Array]:
-    """The decoder, the classes and their total weights."""
-    present, factors, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
-    schema, numbers = census.schema and settle(census.schema), np.maximum(np.cumsum(present) - 1, 0)
-    width = sum(map(len, term_ranges(schema).values())) if schema else census.width
-    return Decoder(census.labels, numbers, factors, schema, missing, width, n_threads), census.labels[present], totals
-
-
 def as_partitioned(
     source: Source, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int
 ) -> tuple[Partitioned, Array]:
     """Take the census. Returns the data and its classes, as `as_dataset` does."""
     census = source.census(partial(take_census, missing=missing))
-    decoder, classes, totals = plan_decoding(census, class_weight, missing, settle, source.n_threads)
+    present, factors, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
+    schema, numbers = census.schema and settle(census.schema), np.maximum(np.cumsum(present) - 1, 0)
+    width = sum(map(len, term_ranges(schema).values())) if schema else census.width
+    decoder = Decoder(census.labels, numbers, factors, schema, missing, width, source.n_threads)
     kept = _stacked([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
     features, n = kept.features, census.checksum.n_rows
     work = READING * features.work * n // len(kept.y)
@@ -157,7 +159,7 @@ def as_partitioned(
     data = Partitioned(source, decoder, outline, totals, kept)
     data.seen.append(census.checksum)
     data.tally = Tally(work)  # the sample is in memory, so reading it does not count
-    return data, classes
+    return data, census.labels[present]
 
 
 def _stacked(parts: list[Dataset], n_threads: int) -> Dataset:

@@ -9,8 +9,6 @@ from fastlogreg_kernels.checks import NO_VECTOR
 
 from ..features import Array, Features
 from ..inputs import as_offsets, as_weights, encode_labels
-from ..partitions.census import Census, take_census
-from ..partitions.reading import ChunkReader
 from ..tables.schema import Schema
 from .stepping import Rows
 
@@ -41,25 +39,3 @@ def with_declared_levels(schema: Schema) -> Schema:
         if column["order"]:
             column["levels"] = column["order"] + [None] * (None in column["levels"])
     return schema
-
-
-def preview(reader: ChunkReader, missing: str) -> tuple[Census, bool]:
-    """One pass, for the census and for whether the chunks differ widely in their shares of the classes."""
-    whole, counts = None, []
-    for part in reader.read(lambda chunk: take_census(chunk, 0, missing)._replace(pieces=[])):
-        whole = part if whole is None else whole.combined(part)
-        counts.append((part.labels, part.totals, part.checksum.n_rows))
-    if whole is None:
-        raise ValueError("chunks has no rows.")
-    table = np.zeros((len(counts), len(whole.labels)))
-    for line, (labels, totals, _) in zip(table, counts, strict=True):
-        line[whole.labels.searchsorted(labels)] = totals
-    return whole, _is_sorted(table, np.array([n for _, _, n in counts]))
-
-
-def _is_sorted(table: Array, sizes: Array) -> bool:
-    """Whether most weight lies in sizeable chunks that are under half as mixed as the whole, by Gini impurity."""
-    weights = table.sum(axis=1) + 1e-300
-    mixed = 1 - ((table / weights[:, None]) ** 2).sum(axis=1)
-    whole = 1 - ((table.sum(axis=0) / weights.sum()) ** 2).sum()
-    return bool(weights[(mixed < whole / 2) & (sizes * whole > 20)].sum() > weights.sum() / 2)

@@ -1,1 +1,8 @@
-"""Stochastic gradient descent: a `learner` holds the state, and `epochs` walks it through the rows."""
+"""Stochastic gradient descent. A `learner` holds the state; `fit` walks it through `epochs`, and `stream` a batch."""
+
+from .epochs import Outcome, Run, Stopping
+from .fit import fit
+from .learner import Learner, Plan
+from .stream import learn_batch
+
+__all__ = ["Learner", "Outcome", "Plan", "Run", "Stopping", "fit", "learn_batch"]

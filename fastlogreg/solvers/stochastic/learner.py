@@ -16,13 +16,14 @@ from ...data.features import aligned_zeros
 from ...data.streams.stepping import Rows
 
 INERTIA, SCALE, SUMS = range(3)
-ROWS, CLOCK, AVERAGED, CLOCK_LAG, RATE = range(5)
+ROWS, CLOCK, AVERAGED, CLOCK_LAG, RATE, FADE, L1, L2 = range(8)
 PIVOT, WEIGHT, SUM, SQUARES, CENTRE, SHARE = 0, 1, 2, 3, 6, 7
 BATCH = 8
 
 FIRST_STEP = 4.0  # over the mean squared length of a row
 LATE_STEP = 6.0  # over the root of the rows stepped through
-REMEMBERED = 0.7  # the part of the clock that is kept from one epoch to the next
+BEND = 0.15  # the loss of a typical row curves by about this much
+REMEMBERED = 0.8  # the part of the clock that is kept from one epoch to the next
 CENTRED = 0.1  # a column is centred if its squared mean is this part of its mean square; so is a tenth of it non-zero
 
 
@@ -122,8 +123,12 @@ class Learner:
         self.centred, self.centres = centred, centres
 
     def _rescale(self, columns: Array) -> None:
-        _, clock, _, _, _, _, l1, l2, _, _ = self.dials.tolist()
-        self.shares += compiled.rescale_columns(columns, self.tally, self.state, self.weight, l1 * clock, l2 * clock)
+        self.shares += compiled.rescale_columns(columns, self.tally, self.state, self.weight, *self._owed())
+
+    def _owed(self) -> tuple[float, float]:
+        """The L1 and the L2 penalty, summed over all steps so far."""
+        dials = self.dials.tolist()
+        return dials[L1] * dials[CLOCK], dials[L2] * dials[CLOCK]
 
     def set_dials(self, plan: Plan) -> None:
         if plan.eta0 is None:
@@ -137,15 +142,13 @@ class Learner:
         self.dials[RATE:] = rate * self.damping, fade, *penalty, plan.fit_intercept, batch
         self.average = plan.average
 
-    def swamped_columns(self) -> Array:
-        """Those in which one value outweighs a hundred others or more, so that their steps are too short for these."""
-        mean_weight, share = self.weight / self.n_rows, self.tally[:, SHARE]  # a share is sqrt(squares) / largest value
-        return np.flatnonzero(
-            (self.tally[:, WEIGHT] > 100 * mean_weight) & (share > 0) & (share**2 < 1.02 * mean_weight)
-        )
-
-    def start_at(self, intercepts: Array) -> None:
-        self.state[-1, SUMS : SUMS + len(intercepts)] = intercepts * self.state[-1, INERTIA]
+    def move_to(self, params: Array) -> None:
+        """Make these the coefficients, and their average too. `params` is as `params()` gives it."""
+        table, (l1, l2) = params.T.copy(), self._owed()
+        table[-1] += self.centres @ table[self.centred]
+        inertia, scale, sums, lags = np.hsplit(self.state, [SCALE, SUMS, SUMS + self.n_scores])
+        spent = np.where(table == 0, np.clip(sums, -l1 * scale, l1 * scale), np.sign(table) * l1 * scale)
+        sums[:], lags[:], self.dials[CLOCK_LAG] = table * (inertia + l2 * scale**2) + spent, 0, 0
 
     def step_through(self, rows: Rows, order: Array) -> float:
         """Returns the summed loss of the rows, each as it was met."""
@@ -172,5 +175,17 @@ class Learner:
 
     def _coefficients(self, average: bool) -> Array:
         table = np.empty((len(self.state), self.n_scores))
-        compiled.averaged_coefficients(self.state, self.dials, average / max(self.dials[AVERAGED], 1) ** 2, table)
+        lags = np.full(len(self.state), average / max(self.dials[AVERAGED], 1) ** 2)
+        if average and self.shares:
+            lags[:-1] *= self._restlessness()
+        compiled.averaged_coefficients(self.state, self.dials, lags, table)
         return table
+
+    def _restlessness(self) -> Array:
+        """From 0 to 1, how far each coefficient follows its latest rows, and so needs averaging.
+
+        A rare column's sum is an even average of its rows already, which a second would only make lopsided.
+        """
+        inertia, scale = self.state[:-1, INERTIA], self.state[:-1, SCALE]
+        bend = BEND * self.dials[CLOCK] / self.weight * self.tally[:, SHARE]
+        return bend / (bend + 1 + self._owed()[1] * scale / inertia * scale)

@@ -58,8 +58,9 @@ def coefficient(line: Pointer, sums: float, l1: float, l2: float) -> float:
 
 @helper
 def add_step(line: PointerOut, k: Index, classes: Index, move: float, age: float) -> None:
-    line[ROW_SUMS + k] += move
-    line[ROW_SUMS + classes + k] += age * move
+    sums: float = line[ROW_SUMS + k] + move
+    lag: float = line[ROW_SUMS + classes + k] + age * move
+    line[ROW_SUMS + k], line[ROW_SUMS + classes + k] = sums, lag
 
 
 @helper
@@ -232,8 +233,15 @@ def row_step(
     move: float,
     age: float,
 ) -> None:
-    for e in range(size):
-        add_step(at(lines, int(columns[e]) * (ROW_SUMS + 2 * classes)), k, classes, move * values[e], age)
+    width = ROW_SUMS + 2 * classes
+    for e in range(0, size - 1, 2):  # in pairs, for the reason given in `sparse_add`
+        even: float = move * values[e]
+        odd: float = move * values[e + 1]
+        j0, j1 = columns[e], columns[e + 1]
+        add_step(at(lines, j0 * width), k, classes, even, age)
+        add_step(at(lines, j1 * width), k, classes, odd, age)
+    if size & 1:
+        add_step(at(lines, int(columns[size - 1]) * width), k, classes, move * values[size - 1], age)
 
 
 @kernel
@@ -290,14 +298,14 @@ def averaging_steps_csr(
 
 
 @kernel
-def averaged_coefficients(state: Table, dials: Vector, lag: float, out: TableOut) -> None:
-    """out[column, class] = the coefficient, from sums less `lag` times their lags."""
+def averaged_coefficients(state: Table, dials: Vector, lags: Vector, out: TableOut) -> None:
+    """out[column, class] = the coefficient, from its sum less `lags[column]` times its lag."""
     classes = out.shape[1]
-    clock: float = dials[D_CLOCK] - lag * dials[D_CLOCK_LAG]
     for j in range(state.shape[0]):
         line: Pointer = row(state, j)
+        clock: float = dials[D_CLOCK] - lags[j] * dials[D_CLOCK_LAG]
         for k in range(classes):
-            sums: float = line[ROW_SUMS + k] - lag * line[ROW_SUMS + classes + k]
+            sums: float = line[ROW_SUMS + k] - lags[j] * line[ROW_SUMS + classes + k]
             out[j, k] = coefficient(line, sums, dials[D_L1] * clock, dials[D_L2] * clock)
 
 
