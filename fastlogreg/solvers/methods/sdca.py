@@ -15,6 +15,7 @@ from fastlogreg_kernels import soft_threshold
 from fastlogreg_kernels.threads import map_shares
 
 from ...data import Array, Frame, Sparse
+from ...data.dataset import shuffled
 from ...data.features import aligned_zeros, padded
 from ..goal import Goal, Solution, Status
 from ..objective import Objective
@@ -74,7 +75,7 @@ class DualAscent:
         objective, rng = self.objective, np.random.default_rng(0)
         value, mismatches = None, [np.inf] * 3
         while True:
-            mismatch = self._epoch(_shuffled(rng, objective.n_rows))
+            mismatch = self._epoch(shuffled(rng, objective.n_rows, 16))
             gap = mismatch * min(mismatch / mismatches[-1], 1) ** 0.5 or mismatch  # it was the gap halfway through
             slow = not patient and len(mismatches) > 6 and mismatch > SLOW * mismatches[-3]
             mismatches.append(mismatch)
@@ -170,10 +171,3 @@ class DualAscent:
         if self.borrowed:
             penalty += np.einsum("kj,kj", self.borrowed * coef - self.centre, coef)
         return self.l2 * float(self.pull @ rows / self.caution - penalty - params[:, -1] @ self.imbalance)
-
-
-def _shuffled(rng: np.random.Generator, n: int) -> Array:
-    """All rows in random order, but for short runs of neighbours, which memory serves faster."""
-    run = min(16, 1 + n // 12_000)
-    order = np.add.outer(rng.permutation(-(-n // run)) * run, np.arange(run)).ravel()
-    return order[order < n] if n % run else order

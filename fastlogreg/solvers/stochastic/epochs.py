@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -11,12 +10,12 @@ import numpy as np
 from scipy.special import entr
 
 from ...data import Array, Dataset
-from ...data.dataset import Tally
+from ...data.dataset import Tally, shuffled
 from ...data.streams.stepping import Rows
 from ..goal import Watcher
 from .learner import Learner, Plan
 
-SHUFFLED_RUNS = 20_000  # after its first shuffle, a long order is shuffled in this many runs
+LONGEST_RUN = 4  # of neighbouring rows; in sorted data, more would give a whole step the same label
 JITTER = 0.05  # the steps shrink once an epoch gains less than this part of what their noise costs
 BOLD = 0.35  # and they grow if it gains more than this part
 
@@ -51,7 +50,6 @@ class Part:
         self.held: Dataset | None = None
         self.n_rows = len(data.y)
         self.is_held = np.empty(0, bool)
-        self._shuffled = False
         if held_out:
             rng = np.random.default_rng(seed)
             ranks = np.argsort(data.y + rng.random(self.n_rows))  # by class, so that each gives its share
@@ -65,18 +63,9 @@ class Part:
         weight = self.data.weight * mask if len(self.data.weight) else mask.astype(np.float64)
         return replace(self.data, weight=weight).recounted()
 
-    @cached_property
-    def order(self) -> Array:
-        return np.flatnonzero(~self.is_held) if self.held else np.arange(self.n_rows)
-
-    def shuffle(self, rng: np.random.Generator) -> None:
-        if self._shuffled:
-            length = 1 + self.n_rows // SHUFFLED_RUNS
-            runs = self.order[self.n_rows % length :].reshape(-1, length)
-            runs[:] = runs.take(rng.permutation(len(runs)), axis=0)
-        else:
-            rng.shuffle(self.order)
-        self._shuffled = True
+    def order(self, rng: np.random.Generator | None) -> Array:
+        rows = shuffled(rng, len(self.data.y), LONGEST_RUN) if rng else np.arange(len(self.data.y))
+        return rows[~self.is_held[rows]] if self.held else rows
 
 
 Parts = Callable[[], Iterable[Part]]  # one pass over the data
@@ -175,11 +164,7 @@ def _first_pass(parts: Parts, plan: Plan, seed: int, has_offset: bool) -> tuple[
 
 
 def _epoch(parts: Parts, learner: Learner, rng: np.random.Generator | None) -> float:
-    loss = 0.0
-    for part in parts():
-        if rng:
-            part.shuffle(rng)
-        loss += learner.step_through(part.rows, part.order)
+    loss = sum(learner.step_through(part.rows, part.order(rng)) for part in parts())
     if not loss < inf:
         raise ValueError("The scores overflowed: an offset is too large for float64.")
     return loss

@@ -233,15 +233,8 @@ def row_step(
     move: float,
     age: float,
 ) -> None:
-    width = ROW_SUMS + 2 * classes
-    for e in range(0, size - 1, 2):  # in pairs, for the reason given in `sparse_add`
-        even: float = move * values[e]
-        odd: float = move * values[e + 1]
-        j0, j1 = columns[e], columns[e + 1]
-        add_step(at(lines, j0 * width), k, classes, even, age)
-        add_step(at(lines, j1 * width), k, classes, odd, age)
-    if size & 1:
-        add_step(at(lines, int(columns[size - 1]) * width), k, classes, move * values[size - 1], age)
+    for e in range(size):
+        add_step(at(lines, int(columns[e]) * (ROW_SUMS + 2 * classes)), k, classes, move * values[e], age)
 
 
 @kernel
