@@ -25,7 +25,8 @@ def n_pairs(objective: Objective) -> int:
 def hessian_rows(objective: Objective) -> float:
     """The rows for each pair of classes that make a Hessian cost about as much as a pass."""
     affordable = pass_work(objective) / (gram_work(objective) * n_pairs(objective))
-    return max(32 * objective.shape[1], 2000, min(affordable, 4000 * objective.shape[1]))
+    enough = 4000 * objective.shape[1] if objective.data.in_memory else inf
+    return max(32 * objective.shape[1], 2000, min(affordable, enough))
 
 
 def hessian_cost(objective: Objective) -> float:

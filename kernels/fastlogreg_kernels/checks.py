@@ -43,8 +43,9 @@ def doubles(values: Array) -> Array:
 
 
 def is_readable(X: Array) -> bool:
-    """Whether the dense kernels can read this matrix where it lies."""
-    return X.dtype in FLOATS and X.flags.aligned and (X.itemsize in X.strides or not X.size)
+    """Whether the dense kernels can read this matrix where it lies. It need not be aligned, as Dask's often are not."""
+    (down, across), size = X.strides, X.itemsize
+    return X.dtype in FLOATS and ((size in X.strides and not (down | across) % size) or not X.size)
 
 
 def float_type(dtype: np.dtype[Any]) -> type:

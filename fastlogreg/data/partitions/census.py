@@ -42,10 +42,13 @@ class Checksum(NamedTuple):
 def checksum(features: Features | None, labels: Array, codes: Array, weight: Array, offset: Array) -> Checksum:
     """Also refuses features that are not finite."""
     names = [repr(float(label) if isinstance(label, int | float) else label) for label in labels.tolist()]
-    marks = np.array([1 + zlib.crc32(name.encode()) / 2**32 for name in names])[codes.astype(np.intp)]
-    marks *= 1 + weight if len(weight) else 2
-    offset = offset.reshape(len(codes), -1)[:, 0] if len(offset) else np.zeros(len(codes))
-    rows = np.array([[marks.sum(), marks @ offset], [marks.sum(), marks @ np.abs(offset)]])
+    marks = np.array([2 + zlib.crc32(name.encode()) / 2**31 for name in names]).take(codes.astype(np.intp))
+    if len(weight):
+        marks *= (1 + weight) / 2
+    rows = np.array([[marks.sum(), 0.0]] * 2)
+    if len(offset):
+        offset = offset.reshape(len(codes), -1)[:, 0]
+        rows[:, 1] = marks @ offset, marks @ np.abs(offset)
     return Checksum(len(codes), rows, np.full((2, 1), np.nan) if features is None else _column_sums(features, marks))
 
 
@@ -118,21 +121,22 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     table = as_table(chunk.X, missing)
     features = as_features(chunk.X) if table is None else None
     n, width = (features or table).shape  # type: ignore[union-attr]
-    labels, codes, totals = encode_labels(chunk.y, n)
+    labels, codes, counts = encode_labels(chunk.y, n)
     weight = as_weights(chunk.sample_weight, n)
     offset = NO_VECTOR if chunk.offset is None else np.asarray(chunk.offset, np.float64)
     offset = np.full(n, offset) if not offset.ndim else offset
     if chunk.offset is not None and len(offset) != n:
         raise ValueError(f"offset must have a row for each of the chunk's {n}, not shape {offset.shape}.")
-    totals = np.bincount(codes.astype(np.intp), weight) if len(weight) else totals
+    totals = np.bincount(codes.astype(np.intp), weight) if len(weight) else counts
     schema = None if table is None else learn(table, missing, weight > 0 if len(weight) else slice(None))
     sums = checksum(features, labels, codes, weight, offset)
 
     # The seed differs between partitions, so that they do not all give the same row numbers.
     keys = np.random.default_rng(zlib.crc32(sums.rows.tobytes() + sums.columns.tobytes())).random(n)
     numbers = codes.astype(np.intp)
-    favours = np.maximum(0.1 * n / len(labels) / np.bincount(numbers), 1)[numbers]  # so that rare classes are seen
-    keys /= favours
+    favours = np.maximum(0.1 * n / len(labels) / counts, 1)  # so that rare classes are seen
+    if favours.max() > 1:
+        keys /= favours[numbers]
     if len(weight):
         keys[weight == 0] = 1
     row_size = 4 + (features.row_size if features else width)
@@ -141,11 +145,13 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     X = chunk.X if is_table(chunk.X) else chunk.X.tocsr() if sp.issparse(chunk.X) else as_array(chunk.X)
     own_weight = weight[kept] if len(weight) else np.ones(len(kept))
     rows = Chunk(_take(X, kept), labels[numbers[kept]], own_weight, offset[kept] if len(offset) else None)
-    pieces = [Piece(rows, keys[kept], favours[kept], rate, row_size)] if len(kept) else []
+    pieces = [Piece(rows, keys[kept], favours[numbers[kept]], rate, row_size)] if len(kept) else []
     return Census(labels, totals, width, schema, chunk.offset is not None, sums, pieces)
 
 
 def _take(values: Any, rows: Array) -> Any:
     if values is None:
         return None
-    return as_frame(values)[rows].to_native() if is_table(values) else values[rows]
+    if is_table(values):
+        return as_frame(values)[rows].to_native()
+    return values.take(rows, axis=0) if type(values) is np.ndarray and values.flags.c_contiguous else values[rows]

@@ -13,7 +13,7 @@ from ..inputs import as_weights
 from .census import SAMPLE_VALUES, Census
 from .reading import Chunk
 
-FAN_IN = 16  # results are added up on the workers, this many at a time
+FAN_IN = 16  # results are added up on the workers, this many at a time, until no more than this are left
 
 
 def is_dask(X: Any) -> bool:
@@ -35,14 +35,15 @@ class DaskPartitions:
         return census
 
     def sum(self, prepare: Callable[[Chunk], Any], compute: Callable[[Any], Result]) -> Result | None:
+        from dask import compute as gather
         from dask import delayed
 
         visit = delayed(partial(_visit, prepare, compute), pure=False)
         results = [visit(*partition) for partition in self.partitions]
-        while len(results) > 1:
+        while len(results) > FAN_IN:
             groups = (results[start : start + FAN_IN] for start in range(0, len(results), FAN_IN))
             results = [delayed(_add, pure=False)(*group) for group in groups]
-        return results[0].compute(optimize_graph=False)
+        return _add(*gather(*results, optimize_graph=False))
 
 
 def predict_lazily(predict: Callable[[Any, Any], Array], X: Any, offset: Any, example: Array) -> Any:

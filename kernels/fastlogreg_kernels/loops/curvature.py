@@ -206,27 +206,35 @@ def gram_csr(
 def moments_dense(X: Matrix, weight: Vector, centre: Vector, unit: Vector, out: TableOut) -> None:
     """Add each column's weighted sum to out[0] and its weighted sum of squares to out[1]; out[2] is the span."""
     n, d = X.shape[0], X.shape[1]
-    centres: Pointer = at(centre, 0)
-    units: Pointer = at(unit, 0)
     sums: PointerOut = row(out, 0)
     squares: PointerOut = row(out, 1)
     spans: PointerOut = row(out, 2)
     if by_rows(X):
-        for i in range(n):
-            for j in range(0, d if weight[i] > 0.0 else 0, LANES):
-                values: Lanes = (load(row(X, i), j, d - j) - load(centres, j, d - j)) * load(units, j, d - j)
-                weighted: Lanes = splat(weight[i]) * values
-                store(sums, j, d - j, load(sums, j, d - j) + weighted)
-                store(squares, j, d - j, load(squares, j, d - j) + weighted * values)
-                store(spans, j, d - j, larger(load(spans, j, d - j), values * values))
+        step = 32 if d < 64 else 8
+        for start in range(0, n, step):  # a few rows at a time, so that the sums stay in registers
+            for j in range(0, d, LANES):
+                middle: Lanes = load(at(centre, 0), j, d - j)
+                scale: Lanes = load(at(unit, 0), j, d - j)
+                first: Lanes = splat(0.0)
+                second: Lanes = first
+                largest: Lanes = first
+                for i in range(start, min(n, start + step)):
+                    prefetch(row(X, i + step), j)
+                    if weight[i] > 0.0:
+                        values: Lanes = (load(row(X, i), j, d - j) - middle) * scale
+                        weighted: Lanes = splat(weight[i]) * values
+                        first += weighted
+                        second += weighted * values
+                        largest = larger(largest, values * values)
+                store(sums, j, d - j, load(sums, j, d - j) + first)
+                store(squares, j, d - j, load(squares, j, d - j) + second)
+                store(spans, j, d - j, larger(load(spans, j, d - j), largest))
     else:
         weights: Pointer = at(weight, 0)
         lanes: PointerOut = stack(8)
         for j in range(d):
             column: RealPointer = at(row(X, 0), j * (X.strides[1] // X.itemsize))
-            first: Lanes = splat(0.0)
-            second: Lanes = splat(0.0)
-            largest: Lanes = splat(0.0)
+            first, second, largest = splat(0.0), splat(0.0), splat(0.0)
             for i in range(0, n, LANES):
                 values = (load(column, i, n - i) - splat(centre[j])) * splat(unit[j])
                 weighted = load(weights, i, n - i) * values
