@@ -61,7 +61,8 @@ def glum(job, tol):
         total = np.sum(job.rows.get("sample_weight", len(job.y)))
         options = {"alpha": 1 / (job.options["C"] * total), "l1_ratio": job.options.get("l1_ratio", 0)}
         options |= {"lower_bounds": np.zeros(job.X.shape[1])} if "bounds" in job.options else {}
-        return _estimator(GeneralizedLinearRegressor(family="binomial", gradient_tol=tol, **options), job)
+        fit = _estimator(GeneralizedLinearRegressor(family="binomial", gradient_tol=tol, **options), job)
+        return lambda X: fit(np.asarray(X, float))  # it fails on float32
 
 
 def adelie(job, tol):
