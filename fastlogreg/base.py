@@ -133,7 +133,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """`X`, matched to the columns of the fit."""
         if "coef_" not in self.__dict__:
             check_is_fitted(self, "coef_")
-        if self._schema is not None or (type(X) is not np.ndarray and is_table(X)):
+        if self._schema is not None or is_table(X):
             return self._matched(X)
         return self._of_known_width(as_features(X))
 

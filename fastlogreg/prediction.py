@@ -11,6 +11,7 @@ from fastlogreg_kernels.passes import THREAD_WORK
 from fastlogreg_kernels.threads import thread_count
 
 from .data import Array, Features
+from .data.csc import Csc
 from .data.inputs import refuse_non_finite
 from .solvers.blas import single_threaded_blas
 
@@ -50,10 +51,11 @@ def log_probabilities(z: Array) -> Array:
 def predict(features: Features, params: Array, offset: Array | None, output: Output, n_threads: int | None) -> Array:
     n, n_scores = features.shape[0], len(params)
     params = np.asfortranarray(params)
+    known = features.all_scores(params, thread_count(n_threads)) if isinstance(features, Csc) else None
 
     def compute(rows: slice) -> Array:
-        z = np.empty((rows.stop - rows.start, n_scores))
-        if not math.isfinite(features.block(rows).scores(params, z)):
+        z = np.empty((rows.stop - rows.start, n_scores)) if known is None else known[rows].copy()
+        if not (math.isfinite(features.block(rows).scores(params, z)) if known is None else np.isfinite(z).all()):
             refuse_non_finite(features)
         if offset is not None:
             z += offset[rows].reshape(z.shape)

@@ -265,6 +265,6 @@ class SGDLogisticRegression(LinearClassifier):
 
     def _next_features(self, X: Any) -> Features:
         """`_known_features` reads `coef_`, which plain batches can do without."""
-        if self._schema is None and (type(X) is np.ndarray or sp.issparse(X)):
+        if self._schema is None and (isinstance(X, np.ndarray) or sp.issparse(X)):
             return self._of_known_width(as_features(X), self.n_features_in_)
         return self._known_features(X)

@@ -1,4 +1,4 @@
-"""Time each call on each variant of four jobs. A cell gives the cost next to the plain case, and the gain on the peer."""
+"""Time each call on each variant of four jobs. A cell gives its cost next to the plain case and its lead."""
 
 import argparse
 import warnings

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastlogreg_kernels.backends import compiled
-from fastlogreg_kernels.checks import is_readable, readable
+from fastlogreg_kernels.checks import float_type, is_readable, readable, row_major
 from fastlogreg_kernels.passes import COPY_WORK
 
 from .features import Array, Features, Frame, Moments, middle, padded
@@ -41,15 +41,13 @@ class Dense(Features):
         return Dense(self.X[::stride]) if long_rows and is_readable(self.X) else None
 
     def take(self, rows: Array, n_threads: int = 1) -> "Dense":
-        if not self.X.flags.c_contiguous:
-            return Dense(np.ascontiguousarray(self.X[rows]))
-        taken = Dense(np.empty((len(rows), self.shape[1]), self.X.dtype))
+        taken = Dense(np.empty((len(rows), self.shape[1]), float_type(self.X.dtype)))
 
         def copy(blocks: Iterator[slice]) -> None:
             for part in blocks:
-                self.X.take(rows[part], axis=0, out=taken.X[part], mode="clip")  # the default mode buffers
+                taken.X[part] = row_major(self.X, rows[part])
 
-        taken.map_blocks(copy, n_threads, 4)
+        taken.map_blocks(copy, n_threads, 4, max_rows=1 + COPY_WORK // self.shape[1])
         return taken
 
     def take_columns(self, columns: Array, n_threads: int = 1) -> "Dense":
@@ -64,7 +62,7 @@ class Dense(Features):
         return Dense(out)
 
     def landmarks(self, rows: Array) -> tuple[Array, Array]:
-        values = readable(self.X[rows])
+        values = row_major(self.X, rows)
         centre = middle(values)
         return centre, np.maximum(values.max(axis=0) - centre, centre - values.min(axis=0))
 

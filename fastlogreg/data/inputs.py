@@ -15,6 +15,7 @@ from fastlogreg_kernels import checks
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
 from fastlogreg_kernels.threads import thread_count
 
+from .csc import Csc
 from .dataset import Dataset
 from .dense import Dense
 from .features import Array, Features
@@ -28,8 +29,8 @@ SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted inst
 
 
 def as_features(X: Any) -> Features:
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
-        return Dense(X)
+    if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
+        return Dense(np.asarray(X))
     if sp.issparse(X):
         return _as_sparse(X)
     if is_table(X):
@@ -40,7 +41,7 @@ def as_features(X: Any) -> Features:
 
 def as_table(X: Any, missing: str = "error") -> Table | None:
     """`X` as a table, if it needs a schema: a dense array does only to have its missing values marked."""
-    if type(X) is not np.ndarray and is_table(X):
+    if is_table(X):
         return Table(X)
     return Table(as_array(X)) if missing == "indicator" and not sp.issparse(X) else None
 
@@ -55,9 +56,9 @@ def as_array(X: Any) -> Array:
 def _as_sparse(X: Any) -> Sparse:
     if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "fiub":
         check_array(X, accept_sparse=True, input_name="X")
-    if X.format == "csc":  # SciPy's conversions trust the indices
-        checks.check_indices(*checks.csr_parts(X.T)[1:], X.shape[0])
-    elif X.format == "bsr":
+    if X.format == "csc":
+        return Csc(X)
+    if X.format == "bsr":  # SciPy's conversions trust the indices
         type(X)((X.data, X.indices, X.indptr), X.shape, copy=True).check_format()
     elif X.format == "lil" and list(map(len, X.rows)) != list(map(len, X.data)):
         raise ValueError("X is corrupt: its rows and data differ in length.")
@@ -90,7 +91,8 @@ def encode_labels(y: Any, n: int) -> tuple[Array, Array, Array]:
             return _rank_labels(*factorise(series)[:2])
         if np.ma.is_masked(y):
             raise ValueError("y has masked labels. Drop their rows.")
-        y = column_or_1d(y, warn=True)
+        y = series.to_numpy() if isinstance(series, nw.Series) else y
+        y = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
     if len(y) != n:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {n}, y has {len(y)}.")
     if y.dtype.kind in "iubf":
@@ -101,9 +103,12 @@ def encode_labels(y: Any, n: int) -> tuple[Array, Array, Array]:
                 return _count_labels(codes, int(low), int(high), y.dtype)
     if y.dtype.kind in "OT":
         return _rank_labels(*factorise(y)[:2])
-    classes = np.array(sorted(set(y.tolist())), y.dtype) if y.dtype.kind == "U" else np.unique(y)
+    classes = np.unique(y[:: 1 + n // 1000])  # sorting all the labels would take far longer than a fit
+    numbers = _class_numbers(y, classes)
+    if len(missed := y[numbers < 0]):
+        classes = np.unique(np.concatenate((classes, missed)))
+        numbers = classes.searchsorted(y)
     _check_classes(classes)
-    numbers = class_numbers(y, classes)
     return classes, numbers.astype(np.float64), np.bincount(numbers).astype(np.float64)
 
 
@@ -132,11 +137,12 @@ def _check_classes(classes: Array) -> None:
         raise ValueError(f"Unknown label type: y must hold numbers or text, not values such as {classes[0]}.")
 
 
-def class_numbers(y: Array, classes: Array) -> Array:
-    if y.dtype.kind != "O":
-        return np.searchsorted(classes, y)
-    number = {label: k for k, label in enumerate(classes)}
-    return np.fromiter(map(number.__getitem__, y), np.intp, len(y))
+def _class_numbers(y: Array, classes: Array) -> Array:
+    """Each label's place among the sorted classes, or -1."""
+    if len(classes) > 8:
+        numbers = classes.searchsorted(y)
+        return np.where(classes.take(numbers, mode="clip") == y, numbers, -1)
+    return sum(((y == label) * np.int8(k) for k, label in enumerate(classes, 1)), np.full(1, -1, np.int8))
 
 
 def _count_labels(codes: Array, low: int, high: int, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:

@@ -19,11 +19,12 @@ class Sparse(Features):
 
     def __init__(self, data: Array, indices: Array, indptr: Array, n_columns: int) -> None:
         self.parts = data, indices, indptr
-        self.shape = len(indptr) - 1, n_columns
-        self.stored = slice(int(indptr[0]), int(indptr[-1]))
-        self.n_stored = self.stored.stop - self.stored.start
-        self.row_size = self.n_stored / max(1, self.shape[0])
-        self.work = 4 * self.n_stored + 10 * self.shape[0]
+        self._measure((len(indptr) - 1, n_columns), slice(int(indptr[0]), int(indptr[-1])))
+
+    def _measure(self, shape: tuple[int, int], stored: slice) -> None:
+        self.shape, self.stored, self.n_stored = shape, stored, stored.stop - stored.start
+        self.row_size = self.n_stored / max(1, shape[0])
+        self.work = 4 * self.n_stored + 10 * shape[0]
 
     @classmethod
     def of(cls, X: sp.csr_array) -> "Sparse":

@@ -12,14 +12,14 @@ import numpy as np
 
 from ..data import Array, Block, Features
 from ..data.features import padded
-from .costs import ITERATION_WORK
+from .costs import newton_cost
 from .fit import NO_COLUMNS, Fit
 from .goal import Goal, Solution, Start, Status
 from .grid import null_model
 from .methods.working_set import FIRST_COLUMNS, pulls, with_strongest
 from .objective import Objective, Point
 from .problem import Problem
-from .strategy import check_solver, descend_from, make_goal, minimize
+from .strategy import EASY_PASSES, check_solver, descend_from, make_goal, minimize
 
 STRETCH_SCORES = 8  # the models that one pass checks, times their classes
 
@@ -28,7 +28,7 @@ def solve_path(problem: Problem, strengths: Array) -> Iterator[Fit]:
     """The fit at each strength. `strengths` must not rise."""
     objective = problem.objective(strengths[0])
     check_solver(objective, problem.settings.solver)
-    many = objective.n_columns > 50 and problem.data.features.work > ITERATION_WORK
+    many = objective.n_columns > 50 and newton_cost(objective) > EASY_PASSES / 2
     if many and problem.settings.l1_ratio and problem.settings.solver not in ("gd", "sdca"):
         return _screened(problem, strengths)
     return (_as_fit(objective, *result) for result in _walk(problem, problem, strengths, []))

@@ -103,7 +103,7 @@ def sgd_epoch(
     else:
         loss = 0.0
         for block in _split(rows, COPY_WORK // (d + 1)):
-            gathered = checks.row_major(X[block]), labels[block], weights[block] if len(weights) else weights
+            gathered = checks.row_major(X, block), labels[block], weights[block] if len(weights) else weights
             loss += compiled.sgd_epoch_dense(*gathered, np.arange(len(block)), params, *rates)
     coef[:] = params[:d]
     return float(params[d]), float(loss)

@@ -56,7 +56,7 @@ class Rows(NamedTuple):
         if X.strides[1] != X.itemsize or not is_readable(X):
             weight = weight[order] if len(weight) else weight
             offset = offset.reshape(len(y), -1)[order].ravel() if len(offset) else offset
-            X, y, order = row_major(X[order]), y[order], np.arange(len(order))
+            X, y, order = row_major(X, order), y[order], np.arange(len(order))
         return compiled.averaging_steps_dense(X, y, weight, offset, order, *state)
 
     def columns(self, always: Array) -> Array:

@@ -1,13 +1,15 @@
 """Read the columns of a pandas, Polars or Arrow table, or of a plain array, as numbers or as category codes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
-from itertools import compress
+from itertools import compress, count
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import scipy.sparse as sp
 
 from ..features import Array
 
@@ -26,6 +28,8 @@ class Codes(NamedTuple):
 
 
 def is_table(X: Any) -> bool:
+    if isinstance(X, np.ndarray) or sp.issparse(X):
+        return False
     if nw.dependencies.is_polars_lazyframe(X):
         raise TypeError("X is a lazy frame. Call its collect() first.")
     return nw.dependencies.is_into_dataframe(_unbatched(X))
@@ -44,24 +48,28 @@ def _unbatched(X: Any) -> Any:
 class Table:
     """Columns by position. Each is factorised at most once."""
 
+    source: Any
+    labels: list[Any]
+
     def __init__(self, X: Any) -> None:
-        self.source = X if isinstance(X, np.ndarray) else as_frame(X)
+        if isinstance(X, np.ndarray):
+            self.source, self.labels = X, []
+        elif _is_numeric_pandas(X):  # a small frame would spend longer in narwhals than in a fit
+            self.source, self.labels = X.to_numpy(), X.columns.tolist()
+        else:
+            self.source = frame = as_frame(X)
+            self.labels = frame.columns
         self.shape: tuple[int, int] = self.source.shape
         if 0 in self.shape:
             raise ValueError(f"X has {self.shape[0]} sample(s) and {self.shape[1]} feature(s), but needs at least one.")
-        self.names: Sequence[Name] = range(self.shape[1])
+        self.names = _names(self.labels) or range(self.shape[1])
         self.dtypes: list[Any]
         if isinstance(self.source, np.ndarray):
-            self.dtypes = [nw.Float64() if X.dtype.kind in "fiub" else nw.Object()] * self.shape[1]
+            self.dtypes = [nw.Float64() if self.source.dtype.kind in "fiub" else nw.Object()] * self.shape[1]
         else:
-            self.labels, self.dtypes = self.source.columns, self.source.schema.dtypes()
-            if any(isinstance(label, str) for label in self.labels):
-                self.names = [str(label) for label in self.labels]
-                if len(set(self.names)) < len(self.names):
-                    raise ValueError("X has two columns of the same name. Rename one.")
-            elif all(isinstance(label, Integral) for label in self.labels):
-                self.names = [int(label) for label in self.labels]
+            self.dtypes = self.source.schema.dtypes()
         self._codes: dict[int, Codes] = {}
+        self._arrays: dict[int, Array] = {}
 
     def kind(self, j: int) -> str:
         """What column j holds: "number", "category" or "text"."""
@@ -87,7 +95,7 @@ class Table:
     def is_blank(self, j: int) -> bool:
         """Whether a column of numbers is missing throughout, so that its type says nothing."""
         numbers = self.numbers(j)
-        return bool(np.isnan(numbers[0]) and np.isnan(numbers).all())
+        return bool(numbers[0] != numbers[0] and np.isnan(numbers).all())
 
     def numbers(self, j: int) -> Array:
         """Column j, with NaN where it is missing. It is a view if the library can give one."""
@@ -101,7 +109,7 @@ class Table:
 
     def matrix(self, columns: list[int]) -> Array:
         """These columns as numbers. It is a view if the library can give one."""
-        alike = len({self.dtypes[j] for j in columns}) == 1 and is_numeric(self.dtypes[columns[0]])
+        alike = len({type(self.dtypes[j]) for j in columns}) == 1 and is_numeric(self.dtypes[columns[0]])
         if alike and not isinstance(self.dtypes[columns[0]], nw.Boolean | nw.Decimal):
             part = self.source if columns == list(range(self.shape[1])) else self.source[:, columns]
             if (matrix := part if isinstance(part, np.ndarray) else part.to_numpy()).dtype.kind in "fiub":
@@ -122,8 +130,27 @@ class Table:
         return self.source[:, j] if isinstance(self.source, np.ndarray) else self.source.get_column(self.labels[j])
 
     def _array(self, j: int) -> Array:
-        column = self._column(j)
-        return column if isinstance(column, np.ndarray) else column.to_numpy()
+        if j not in self._arrays:
+            column = self._column(j)
+            self._arrays[j] = column if isinstance(column, np.ndarray) else column.to_numpy()
+        return self._arrays[j]
+
+
+def _is_numeric_pandas(X: Any) -> bool:
+    return nw.dependencies.is_pandas_dataframe(X) and all(
+        isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist()
+    )
+
+
+def _names(labels: list[Any]) -> Sequence[Name]:
+    """Empty if the labels are neither text nor whole numbers, so that columns go by their positions."""
+    if any(isinstance(label, str) for label in labels):
+        names: list[Name] = [str(label) for label in labels]
+    else:
+        names = [int(label) for label in labels] if all(isinstance(label, Integral) for label in labels) else []
+    if len(set(names)) < len(names):
+        raise ValueError("X has two columns of the same name. Rename one.")
+    return names
 
 
 def is_numeric(dtype: Any) -> bool:
@@ -158,10 +185,12 @@ def _factorise_arrow(chunks: Any, declared: bool) -> Codes:
 
 
 def _factorise_list(items: list[Any]) -> Codes:
-    code: dict[Any, int] = {}
-    codes = np.array([code.setdefault(item, len(code)) for item in items])
+    code: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(code.__getitem__, items), np.intp, len(items))
     present = np.array([not _is_missing(value) for value in code])
-    return Codes(np.where(present, present.cumsum() - 1, -1)[codes], list(compress(code, present)))
+    return Codes(
+        codes if present.all() else np.where(present, present.cumsum() - 1, -1)[codes], list(compress(code, present))
+    )
 
 
 def _is_missing(value: Any) -> bool:

@@ -15,7 +15,7 @@ from ...data.streams.stepping import Rows
 from ..goal import Watcher
 from .learner import Learner, Plan
 
-LONGEST_RUN = 4  # of neighbouring rows; in sorted data, more would give a whole step the same label
+LONGEST_RUN = 8  # of neighbouring rows: one step, and in a column one cache line
 JITTER = 0.05  # the steps shrink once an epoch gains less than this part of what their noise costs
 BOLD = 0.35  # and they grow if it gains more than this part
 

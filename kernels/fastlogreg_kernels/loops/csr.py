@@ -185,3 +185,10 @@ def scores_csr(data: Reals, indices: Integers, indptr: Integers, coef: Vector, o
         size = indptr[i + 1] - indptr[i]
         out[i] = coef[coef.shape[0] - 1] + sparse_dot(at(data, indptr[i]), at(indices, indptr[i]), size, at(coef, 0))
     return add_up(at(out, 0), out.shape[0])
+
+
+@kernel
+def add_scores_csc(data: Reals, indices: Integers, indptr: Integers, coef: Vector, out: VectorOut) -> None:
+    """out += X @ coef, for the arrays of a CSC matrix."""
+    for j in range(indptr.shape[0] - 1):
+        sparse_add(coef[j], at(data, indptr[j]), at(indices, indptr[j]), indptr[j + 1] - indptr[j], at(out, 0), 256)

@@ -9,7 +9,7 @@ from math import nan
 from .compiler import helper, kernel
 from .links import TILE, logistic_link, start_scores
 from .primitives import LANES, at, load, prefetch, row, splat, stack, store, total
-from .types import Index, Lanes, Matrix, Pointer, PointerOut, RealPointer, Vector, VectorOut
+from .types import Index, Lanes, Matrix, Pointer, PointerOut, Positions, RealPointer, RowsOut, Vector, VectorOut
 from .vectors import add_up
 
 TILE_BYTES = 8192
@@ -139,3 +139,15 @@ def scores_dense(X: Matrix, coef: Vector, out: VectorOut) -> float:
     for first in range(0, n, step):
         add_product(X, first, min(step, n - first), False, at(coef, 0), at(out, first))
     return add_up(at(out, 0), n)
+
+
+@kernel
+def take_rows(X: Matrix, rows: Positions, out: RowsOut) -> None:
+    """out = X[rows], for a matrix whose columns are contiguous. NumPy would wait for each value in turn."""
+    last = rows.shape[0] - 1
+    for first in range(0, rows.shape[0], 32):
+        for j in range(X.shape[1]):
+            column: RealPointer = at(row(X, 0), j * (X.strides[1] // X.itemsize))
+            for k in range(first, min(first + 32, last + 1)):
+                prefetch(column, rows[min(k + 32, last)])
+                out[k, j] = column[rows[k]]

@@ -12,6 +12,7 @@ Lanes = Annotated[Any, "Lanes"]  # as many float64 values as one vector register
 # The user's data, in its own precision.
 Matrix = Annotated[Any, "const real[:, :]"]
 Rows = Annotated[Any, "const real[:, ::1]"]
+RowsOut = Annotated[Any, "real[:, ::1]"]
 Reals = Annotated[Any, "const real[::1]"]
 RealsOut = Annotated[Any, "real[::1]"]
 Integers = Annotated[Any, "const integer[::1]"]
