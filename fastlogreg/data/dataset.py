@@ -193,9 +193,9 @@ def thin(weight: Array, reach: Array, size: float, uniform: float, seed: int) ->
 def shuffled(rng: np.random.Generator, n: int, longest_run: int) -> Array:
     """All rows in random order, but for short runs of neighbours, which memory serves faster."""
     run = min(longest_run, 1 + n // 12_000)
-    order = np.repeat(rng.permutation(-(-n // run)) * run, run)
-    order += np.tile(np.arange(run, dtype=np.uint8), len(order) // run)
-    return order[order < n] if n % run else order
+    runs, order = rng.permutation(-(-n // run)), np.empty(n, np.int64)
+    compiled.spell_out_runs(runs, run, order)
+    return order
 
 
 def moments_of(weighted_blocks: Iterator[tuple[Features, Array]], frame: Frame) -> Moments:

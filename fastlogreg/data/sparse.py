@@ -139,12 +139,23 @@ class Sparse(Features):
             compiled.add_transposed_csr(*block.parts, residuals, out)
         return out.T
 
+    def squared_lengths(self, n_threads: int) -> Array:
+        (data, _, indptr), out = self.parts, np.empty(self.shape[0])
+
+        def measure(blocks: Iterator[slice]) -> None:
+            for rows in blocks:
+                compiled.squared_lengths(data, indptr[rows.start :], out[rows])
+
+        self.map_blocks(measure, n_threads, 0.25)
+        return out
+
     def dual_epoch(
         self, order: Array, offset: Array, state: Array, sums: Array, threshold: float, lead: float
     ) -> float:
         """One epoch of dual coordinate ascent, in pieces short enough for Ctrl-C."""
         mismatch, line = 0.0, np.empty(sums.shape[1])
-        for rows in np.array_split(order, 1 + self.work * sums.shape[1] // (10 * CALL_WORK)):
+        step = 1 + 10 * CALL_WORK * self.shape[0] // (self.work * sums.shape[1])
+        for rows in (order[start : start + step] for start in range(0, len(order), step)):
             if sums.shape[1] == 1:
                 mismatch += compiled.dual_epoch(*self.parts, rows, offset, state, sums.reshape(-1), threshold, lead)
             else:

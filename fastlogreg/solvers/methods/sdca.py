@@ -9,19 +9,18 @@ for the threads Ma et al. (2015), "Adding vs. averaging in distributed primal-du
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import entr
 
-from fastlogreg_kernels import soft_threshold
+from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.threads import map_shares
 
-from ...data import Array, Frame, Sparse
+from ...data import Array, Sparse
 from ...data.dataset import shuffled
 from ...data.features import aligned_zeros, padded
 from ..goal import Goal, Solution, Status
 from ..objective import Objective
 
 OVER_RELAXATION = 1.8
-ROUNDS = 10  # times in an epoch that threads pool their work
+ROUNDS = 6  # times in an epoch that threads pool their work
 SLOW = 0.6  # three epochs that leave this much of the gap end an attempt
 
 
@@ -40,9 +39,7 @@ class DualAscent:
         data, (n_scores, size), unit = objective.data, objective.shape, objective.frame.unit
         assert isinstance(data.features, Sparse)
         self.objective, self.features = objective, data.features
-        raw = Frame(np.zeros(size), np.append(np.ones(size - 1), 0))
-        shares = data.map(lambda blocks: [block.features.reach(raw) for block in blocks])
-        lengths = np.concatenate([part for share in shares for part in share])
+        lengths = data.features.squared_lengths(data.n_threads)
         l1, l2 = objective.penalty.l1[0] / unit[0], objective.penalty.l2[0] / unit[0] / unit[0]
         # L1 with too little L2 borrows some, centred on the last epoch's coefficients so that it fades away.
         weighted = lengths * data.weight if len(data.weight) else lengths
@@ -58,7 +55,7 @@ class DualAscent:
         n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))
         self.caution = max(1, 0.75 * n_threads)
         self.sums = aligned_zeros(size, 1 if n_scores == 1 else padded(n_scores))
-        self.copies = [aligned_zeros(*self.sums.shape) for _ in range(n_threads if n_threads > 1 else 0)]
+        self.copies = aligned_zeros(n_threads if n_threads > 1 else 0, padded(self.sums.size))
         self.intercepts = self.sums[-1, :n_scores]
         self.intercepts[:] = objective.to_params(objective.null_theta())[:, -1]
         self.imbalance = np.zeros(n_scores)  # the summed residuals over l2, which the optimum brings to zero
@@ -79,7 +76,7 @@ class DualAscent:
             gap = mismatch * min(mismatch / mismatches[-1], 1) ** 0.5 or mismatch  # it was the gap halfway through
             slow = not patient and len(mismatches) > 6 and mismatch > SLOW * mismatches[-3]
             mismatches.append(mismatch)
-            if value is None or mismatch > 1e-2 * value:
+            if value is None or mismatch > 0.2 * value:
                 value = max(self._dual_value(self._params()), 0) + gap
             ending = slow or len(goal.history) + 1 >= goal.max_iter or not 0 < mismatch < np.inf
             target = max(goal.wanted(value), 1e-13 * value)  # the gap is a difference of two rounded sums
@@ -106,7 +103,7 @@ class DualAscent:
             centre = self.borrowed * self._params()[:, :-1]
             self.sums[:-1, : len(centre)] += (centre - self.centre).T
             self.centre = centre
-        if self.copies:
+        if len(self.copies):
             mismatch = sum(self._round(rows) for rows in np.array_split(order, ROUNDS))
         else:
             mismatch = self._visit(order, self.sums)
@@ -114,23 +111,17 @@ class DualAscent:
         return 0.5 * self.l2 * mismatch / self.caution
 
     def _round(self, order: Array) -> float:
-        count = len(self.copies)
+        count, flat = len(self.copies), self.sums.reshape(-1)
 
-        def share(pieces: Iterator[slice]) -> float:
-            mismatch = 0.0
-            for piece in pieces:
-                copy = self.copies[piece.start]
-                copy[:] = self.sums
-                mismatch = self._visit(
-                    order[piece.start * len(order) // count : piece.stop * len(order) // count], copy
-                )
-                copy -= self.sums
-                copy *= 1 / self.caution
-            return mismatch
+        def share(threads: Iterator[slice]) -> float:
+            thread = next(threads, slice(0, 0))
+            copy = self.copies[thread.start, : len(flat)]
+            copy[:] = flat
+            rows = order[thread.start * len(order) // count : thread.stop * len(order) // count]
+            return self._visit(rows, copy.reshape(self.sums.shape))
 
         mismatch = sum(map_shares(share, count, 1, count))
-        for copy in self.copies:
-            self.sums += copy
+        compiled.pool_sums(flat, self.copies, 1 / self.caution)
         return mismatch
 
     def _visit(self, order: Array, sums: Array) -> float:
@@ -141,8 +132,9 @@ class DualAscent:
         return y if n_scores == 1 else y == np.arange(n_scores)
 
     def _params(self) -> Array:
-        raw = self.sums[:, : self.objective.shape[0]].T
-        params = soft_threshold(raw, self.threshold) if self.threshold else raw.copy()
+        params = self.sums[:, : self.objective.shape[0]].T.copy()
+        if self.threshold:
+            compiled.map_soft_threshold(params.ravel(), np.array([self.threshold]), params.ravel())
         params[:, -1] = self.intercepts
         return params
 
@@ -162,12 +154,16 @@ class DualAscent:
     def _dual_value(self, params: Array) -> float:
         """A lower bound on the objective, for these intercepts and this centre."""
         beliefs, offset, coef = self.beliefs, self.objective.data.offset, params[:, :-1]
-        rows = entr(np.abs(beliefs)).sum(axis=1)
-        if beliefs.shape[1] == 1:
-            rows += entr(np.abs(1 - beliefs[:, 0]))
+        rows = _entropies(beliefs) + (_entropies(1 - beliefs) if beliefs.shape[1] == 1 else 0)
         if len(offset):
             rows += ((beliefs - self._labels()) * offset.reshape(beliefs.shape)).sum(axis=1)
         penalty = 0.5 * (1 - self.borrowed) * np.einsum("kj,kj", coef, coef)
         if self.borrowed:
             penalty += np.einsum("kj,kj", self.borrowed * coef - self.centre, coef)
         return self.l2 * float(self.pull @ rows / self.caution - penalty - params[:, -1] @ self.imbalance)
+
+
+def _entropies(beliefs: Array) -> Array:
+    """Of each row. SciPy's `entr` is not vectorised."""
+    logs = np.maximum(beliefs, 1e-300)
+    return -np.einsum("ik,ik->i", np.log(logs, out=logs), beliefs)

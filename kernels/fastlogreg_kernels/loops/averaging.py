@@ -13,7 +13,7 @@ from math import sqrt
 from .compiler import helper, kernel
 from .primitives import at, prefetch, row, stack
 from .scalar import decay, log_above_one, row_loss, row_residual, soft_threshold
-from .sgd import prefetch_row
+from .sgd import prefetch_row, usual_length
 from .types import (
     Index,
     IntegerPointer,
@@ -255,6 +255,7 @@ def averaging_steps_csr(
     """As `averaging_steps_dense`. `scratch` holds BATCH values a class."""
     steps, classes = order.shape[0], (state.shape[1] - ROW_SUMS) // 2
     lines: PointerOut = row(state, 0)
+    usual = usual_length(indptr)
     z: PointerOut = at(scratch, 0)
     loss: float = 0.0
     batch = int(dials[D_BATCH])
@@ -264,7 +265,7 @@ def averaging_steps_csr(
         l2: float = dials[D_L2] * dials[D_CLOCK]
         begin_batch(z, classes, state, centred, centres, l1, l2)
         for i in range(n):
-            prefetch_row(data, indices, indptr, order, first + i)
+            prefetch_row(data, indices, indptr, order, first + i, usual)
             r, following = order[first + i], order[min(first + i + 2, steps - 1)]
             if state.shape[0] * classes > CACHED_LINES:
                 for e in range(indptr[following], indptr[following + 1]):

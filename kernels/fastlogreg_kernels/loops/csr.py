@@ -45,16 +45,19 @@ def rows_are_valid(indices: Integers, indptr: Integers, first: Index, rows: Inde
 @helper
 def sparse_dot(values: RealPointer, columns: IntegerPointer, size: Index, w: Pointer) -> float:
     s0: float = 0.0
-    s1: float = 0.0
-    s2: float = 0.0
-    s3: float = 0.0
+    if size < 4:
+        for k in range(size):
+            s0 += values[k] * w[columns[k]]
+        return s0
+    # A loop over the last few values would be mispredicted, so take three and count those that are due.
+    s1: float = (size & 3 > 2) * values[size - 3] * w[columns[size - 3]]
+    s2: float = (size & 3 > 1) * values[size - 2] * w[columns[size - 2]]
+    s3: float = (size & 3 > 0) * values[size - 1] * w[columns[size - 1]]
     for k in range(0, size & -4, 4):
         s0 += values[k] * w[columns[k]]
         s1 += values[k + 1] * w[columns[k + 1]]
         s2 += values[k + 2] * w[columns[k + 2]]
         s3 += values[k + 3] * w[columns[k + 3]]
-    for k in range(size & -4, size):
-        s0 += values[k] * w[columns[k]]
     return (s0 + s1) + (s2 + s3)
 
 

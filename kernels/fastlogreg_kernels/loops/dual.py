@@ -8,9 +8,9 @@ model's probabilities, as far as its `stiffness` allows. Both kernels return the
 
 from .compiler import helper, kernel
 from .csr import sparse_add, sparse_dot
-from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, store
+from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, store, total
 from .scalar import decay, sigmoid, soft_threshold
-from .sgd import AHEAD, CACHED_COLUMNS, prefetch_row
+from .sgd import AHEAD, CACHED_COLUMNS, prefetch_row, usual_length
 from .types import (
     Index,
     IntegerPointer,
@@ -44,6 +44,29 @@ def thresholded_dot(values: RealPointer, columns: IntegerPointer, size: Index, w
 
 
 @kernel
+def squared_lengths(data: Reals, indptr: Integers, out: VectorOut) -> None:
+    for i in range(out.shape[0]):
+        squares: Lanes = splat(0.0)
+        for k in range(indptr[i], indptr[i + 1], LANES):
+            values: Lanes = load(at(data, 0), k, indptr[i + 1] - k)
+            squares += values * values
+            prefetch(at(data, k), 256)
+        out[i] = total(squares)
+
+
+@kernel
+def pool_sums(sums: VectorOut, copies: Table, share: float) -> None:
+    """Add to `sums` this share of the change in each thread's copy of them."""
+    for j in range(0, sums.shape[0], LANES):
+        count = sums.shape[0] - j
+        before: Lanes = load(at(sums, 0), j, count)
+        change: Lanes = splat(0.0)
+        for thread in range(copies.shape[0]):
+            change += load(row(copies, thread), j, count) - before
+        store(at(sums, 0), j, count, before + splat(share) * change)
+
+
+@kernel
 def dual_epoch(
     data: Reals,
     indices: Integers,
@@ -60,9 +83,10 @@ def dual_epoch(
     w: PointerOut = at(sums, 0)
     intercept: float = w[d]
     mismatch: float = 0.0
+    usual = usual_length(indptr)
     for step in range(steps):
         prefetch(row(state, order[min(step + AHEAD, steps - 1)]), 1)
-        prefetch_row(data, indices, indptr, order, step)
+        prefetch_row(data, indices, indptr, order, step, usual)
         if d > CACHED_COLUMNS:
             following = order[min(step + 2, steps - 1)]
             for k in range(indptr[following], indptr[following + 1]):
@@ -102,8 +126,9 @@ def softmax_dual_epoch(
     """`state[row]` holds a belief for each class. `sums[column, class]` and the scratch `line` are padded."""
     steps, d, width, classes = order.shape[0], sums.shape[0] - 1, sums.shape[1], state.shape[1] - 2
     mismatch: float = 0.0
+    usual = usual_length(indptr)
     for step in range(steps):
-        prefetch_row(data, indices, indptr, order, step)
+        prefetch_row(data, indices, indptr, order, step, usual)
         i, following = order[step], order[min(step + 1, steps - 1)]
         beliefs: PointerOut = at(row(state, i), 2)
         for c in range(0, width, LANES):

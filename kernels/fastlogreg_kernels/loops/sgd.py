@@ -17,6 +17,7 @@ from .types import (
     Matrix,
     PointerOut,
     Positions,
+    PositionsOut,
     RealPointer,
     Reals,
     Vector,
@@ -69,15 +70,35 @@ def sgd_epoch_dense(
     return loss
 
 
+@kernel
+def spell_out_runs(runs: Positions, length: Index, order: PositionsOut) -> None:
+    """Fill `order` with the rows of each run in turn. The highest run may be short."""
+    size = 0
+    for k in range(runs.shape[0]):
+        for i in range(runs[k] * length, min(runs[k] * length + length, order.shape[0])):
+            order[size] = i
+            size += 1
+
+
 @helper
-def prefetch_row(data: Reals, indices: Integers, indptr: Integers, order: Positions, step: Index) -> None:
+def usual_length(indptr: Integers) -> Index:
+    """How much of a row to prefetch. Its own length would be mispredicted."""
+    n = indptr.shape[0]
+    return min(int(1.3 * (indptr[n - 1] - indptr[0]) / n) + 4, 512)
+
+
+@helper
+def prefetch_row(
+    data: Reals, indices: Integers, indptr: Integers, order: Positions, step: Index, length: Index
+) -> None:
     """Ask for the row that comes `AHEAD` steps later, and for the place of one that comes later still."""
     last = order.shape[0] - 1
     prefetch(at(indptr, 0), order[min(step + 2 * AHEAD, last)])
-    later = order[min(step + AHEAD, last)]
-    for k in range(0, min(indptr[later + 1] - indptr[later], 512) + 7, 8):
-        prefetch(at(data, indptr[later]), k)
-        prefetch(at(indices, indptr[later]), k)
+    start = indptr[order[min(step + AHEAD, last)]]
+    for k in range(0, length, 16):
+        prefetch(at(data, start), k)
+        prefetch(at(data, start), k + 8)
+        prefetch(at(indices, start), k)
 
 
 @helper
@@ -124,8 +145,9 @@ def sgd_epoch_csr(
     scale: float = 1.0
     owed: float = 0.0
     loss: float = 0.0
+    usual = usual_length(indptr)
     for step in range(steps):
-        prefetch_row(data, indices, indptr, order, step)
+        prefetch_row(data, indices, indptr, order, step, usual)
         later = order[min(step + AHEAD, steps - 1)]
         prefetch(at(y, 0), later)
         prefetch(at(weight, 0), later)
