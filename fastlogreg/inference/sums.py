@@ -31,7 +31,7 @@ class InferenceSurvey:
 
     def __init__(self, objective: Objective, theta: Array, power: int) -> None:
         self.curvature, self.frame, self.power = HessianSurvey(objective, 1, None), objective.frame, power
-        self.params = np.asfortranarray(objective.to_params(theta))
+        self.params = objective.to_params(theta)
         self.pairs = list(combinations_with_replacement(range(len(theta)), 2)) if power else []
         self.effort, self.min_rows = self.curvature.effort * (1 + bool(power)), self.curvature.min_rows
 
@@ -92,7 +92,7 @@ def cluster_meat(objective: Objective, theta: Array, groups: Array) -> tuple[Arr
     order = np.argsort(groups, kind="stable")
     order = order[data.weight[order] > 0] if len(data.weight) else order
     # Scores under the unit vectors are the rows as the frame sees them, whatever the storage.
-    params, axes = (np.asfortranarray(objective.to_params(part)) for part in (theta, np.eye(size)))
+    params, axes = (objective.to_params(part) for part in (theta, np.eye(size)))
     meat, unfinished, last, n_groups = np.zeros((theta.size, theta.size)), np.zeros(theta.size), -1, 0
     for rows in np.array_split(order, 1 + len(order) * theta.size // CLUSTER_VALUES):
         weight, offset = (part[rows] if len(part) else part for part in (data.weight, data.offset))

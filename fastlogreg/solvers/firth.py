@@ -60,7 +60,7 @@ class FirthObjective:
         if failed or not np.isfinite(value):
             return Point(theta, np.inf, theta)
         whitener = dtrtri(root, lower=True)[0]
-        params = np.asfortranarray(self.loss.to_params(self.whole(np.vstack((theta, whitener)))))
+        params = self.loss.to_params(self.whole(np.vstack((theta, whitener))))
         pull = self.loss.data.sum(partial(_pull, params), len(params), 1, SCORES_PER_BLOCK // len(params) + 256)
         return Point(theta, value, plain.grad[0, self.free] + root @ pull, whitener.T @ whitener)
 

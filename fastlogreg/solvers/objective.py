@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_TABLE
 
 from ..data import Array, Block, Dataset, Frame
@@ -44,13 +45,7 @@ class Objective:
         self.n_rows, self.n_columns = data.features.shape
         self.shape = data.n_scores, self.n_columns + 1
         self.size = self.shape[0] * self.shape[1]
-        self._centred: Array | slice = np.flatnonzero(frame.centre)
-        self._shift = (frame.centre * frame.unit)[self._centred]
-        if 2 * len(self._shift) + 1000 > self.n_columns:
-            self._centred, self._shift = slice(None), frame.centre * frame.unit
-        # On a constant column, centring leaves only rounding, which nothing would hold back.
-        self._noise = 4e-16 * data.total_weight * (np.abs(self._shift) == 1)
-        self._noisy = bool(self._noise.any())
+        self._shift = frame.centre * frame.unit
 
     def with_data(self, data: Dataset, extra_l2: Array | float = 0.0) -> "Objective":
         return Objective(data, self.frame, replace(self.penalty, l2=self.penalty.l2 + extra_l2), self.dtype)
@@ -65,15 +60,15 @@ class Objective:
         return Objective(self.data.take_columns(columns), self.frame.take(columns), self.penalty.take(columns))
 
     def to_params(self, theta: Array) -> Array:
-        """Coefficients and intercepts in the data's own units."""
-        params = theta * self.frame.unit
-        params[:, -1] -= theta[:, self._centred].dot(self._shift)
-        return params
+        """Coefficients and intercepts in the data's own units, laid out as the kernels take them."""
+        params = np.empty(theta.shape[::-1])
+        compiled.leave_frame(np.ascontiguousarray(theta), self.frame.unit, self._shift, params)
+        return params.T
 
     def to_theta(self, params: Array) -> Array:
         unit = self.frame.unit
         theta = np.divide(params, unit, out=np.zeros(self.shape), where=unit > 0)
-        theta[:, -1] += theta[:, self._centred] @ self._shift
+        theta[:, -1] += theta @ self._shift
         return self.balanced(self.penalty.clip(theta))
 
     def null_theta(self) -> Array:
@@ -93,7 +88,8 @@ class Objective:
 
     def evaluate(self, theta: Array, survey: Survey | None = None) -> Point:
         """The value and gradient at `theta`, from one pass."""
-        params: Array = np.asfortranarray(self.to_params(theta), self.dtype)
+        theta = np.ascontiguousarray(theta)
+        params: Array = self.to_params(theta).astype(self.dtype, copy=False)
         n_scores = len(theta)
 
         def share(blocks: Iterator[Block]) -> tuple[float, Array, Any]:
@@ -117,9 +113,7 @@ class Objective:
         effort += 0.5 + 0.5 * n_scores
         loss, grad, findings = self.data.sum(share, effort, min_rows, SCORES_PER_BLOCK // n_scores + 256)
         grad = self.in_frame(grad)
-        ridge = self.penalty.l2 * theta
-        grad += ridge
-        value = loss + 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta)
+        value = loss + compiled.add_ridge(theta, self.penalty.l2, grad) + self.penalty.l1_value(theta)
         return Point(theta, value, grad, survey.finish(findings) if survey else None)
 
     def repriced(self, point: Point, old: Penalty) -> Point:
@@ -130,8 +124,6 @@ class Objective:
 
     def in_frame(self, raw: Array) -> Array:
         """The gradient with respect to `theta`, from that with respect to `params`."""
-        grad = np.multiply(raw, self.frame.unit, order="C")
-        grad[:, self._centred] -= raw[:, -1:] * self._shift
-        if self._noisy:
-            grad[:, self._centred] *= np.abs(grad[:, self._centred]) >= self._noise
+        grad, noise = np.empty(raw.shape), 4e-16 * self.data.total_weight
+        compiled.enter_frame(np.ascontiguousarray(raw.T), self.frame.unit, self._shift, noise, grad)
         return grad

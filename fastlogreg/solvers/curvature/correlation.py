@@ -117,7 +117,7 @@ def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> 
         rows = sample(30_000)
         assert isinstance(rows.features, Sparse)
         counts = rows.features.column_counts()
-        size = min(HEAD_COLUMNS, len(rows.y) // 8, int((100 * budget) ** (1 / 3)), int(np.count_nonzero(counts >= 16)))
+        size = min(HEAD_COLUMNS, len(rows.y) // 8, int((budget / 50) ** 0.5), int(np.count_nonzero(counts >= 16)))
         return Head(rows, frame, np.sort(np.argpartition(-counts, size - 1)[:size]))
     if d <= HEAD_COLUMNS and 8 * d <= n and 16 * d**3 * data.features.product_cost <= budget:
         wanted = int(min(100 * d, budget / (d * d * data.features.product_cost)))

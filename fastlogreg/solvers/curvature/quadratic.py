@@ -1,6 +1,7 @@
 """Minimise a quadratic model: by Cholesky if it is smooth, and otherwise by coordinate descent."""
 
 import numpy as np
+from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastlogreg_kernels.backends import compiled
@@ -23,6 +24,9 @@ class Cholesky:
                 break
 
     def solve(self, right: Array) -> Array:
+        if right.size == len(right) > 100:  # LAPACK would repack the factor, as for many right-hand sides
+            half = dtrsv(self.factor, right.ravel(), lower=True)
+            return dtrsv(self.factor, half, lower=True, trans=True, overwrite_x=True).reshape(right.shape)
         return dpotrs(self.factor, right, lower=True)[0]
 
 
