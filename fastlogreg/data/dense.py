@@ -107,13 +107,12 @@ class Dense(Features):
         rows = 64 if size <= 64 else 32
         return coef, np.zeros((rows, len(coef))), np.zeros((rows, coef.shape[1]))
 
-    def transposed_product(self, residual_blocks: Iterator[tuple["Dense", Array]], width: int) -> Array:
-        out = np.zeros((width, self.shape[1]))
-        for block, residuals in residual_blocks:
-            done = self.shape[1] & -8 if block.X.strides[1] == block.X.itemsize else 0
-            if done:
-                compiled.add_transposed_dense(block.X[:, :done], residuals, out)
-            out[:, done:] += residuals.T @ block.X[:, done:]
+    def add_transposed(self, residuals: Array, out: Array | None) -> Array:
+        out = np.zeros((residuals.shape[1], self.shape[1])) if out is None else out
+        done = self.shape[1] & -8 if self.X.strides[1] == self.X.itemsize else 0
+        if done:
+            compiled.add_transposed_dense(self.X[:, :done], residuals, out)
+        out[:, done:] += residuals.T @ self.X[:, done:]
         return out
 
     def moments(self, weighted_blocks: Iterator[tuple["Dense", Array]], frame: Frame) -> Moments:

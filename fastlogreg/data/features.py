@@ -111,8 +111,8 @@ class Features(ABC):
         """
 
     @abstractmethod
-    def transposed_product(self, residual_blocks: Iterator[tuple[Self, Array]], width: int) -> Array:
-        """The sum of residuals.T @ X over blocks like this one. Each `residuals` is `width` wide, in whole panels."""
+    def add_transposed(self, residuals: Array, out: Array | None) -> Array:
+        """`out + residuals.T @ X`, in place unless `out` is None. `residuals` is a whole number of panels wide."""
 
     @abstractmethod
     def moments(self, weighted_blocks: Iterator[tuple[Self, Array]], frame: Frame) -> Moments:

@@ -133,11 +133,10 @@ class Sparse(Features):
         scratch = np.empty((len(params), 40)), np.empty(len(params))
         return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, bends, *scratch)
 
-    def transposed_product(self, residual_blocks: Iterator[tuple["Sparse", Array]], width: int) -> Array:
-        out = aligned_zeros(self.shape[1], width)
-        for block, residuals in residual_blocks:
-            compiled.add_transposed_csr(*block.parts, residuals, out)
-        return out.T
+    def add_transposed(self, residuals: Array, out: Array | None) -> Array:
+        out = aligned_zeros(self.shape[1], residuals.shape[1]).T if out is None else out
+        compiled.add_transposed_csr(*self.parts, residuals, out.T)
+        return out
 
     def squared_lengths(self, n_threads: int) -> Array:
         (data, _, indptr), out = self.parts, np.empty(self.shape[0])

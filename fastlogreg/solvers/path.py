@@ -7,10 +7,11 @@ predictors in lasso-type problems".
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ..data import Array, Block, Features
+from ..data import Array, Block
 from ..data.features import padded
 from .costs import newton_cost
 from .fit import NO_COLUMNS, Fit
@@ -127,24 +128,16 @@ def _loss_gradients(whole: Problem, part: Problem, thetas: list[Array]) -> list[
     objective = part.objective(0.0)
     params = np.asfortranarray(np.vstack([objective.to_params(theta) for theta in thetas]))
 
-    width = padded(len(params))
-
-    def residuals_of(block: Block) -> tuple[Features, Array]:
-        n = len(block.y)
-        scores, residuals = np.empty((n, len(params))), np.zeros((n, width))
-        part.data.features.block(slice(block.start, block.start + n)).scores(params, scores)
-        residuals[:, : len(params)] = block.residuals(scores.reshape(n, len(thetas), -1)).reshape(scores.shape)
-        return block.features, residuals
-
-    def collect(blocks: Iterator[Block]) -> tuple[Array, Array]:
-        totals = np.zeros(width)
-
-        def counted(block: Block) -> tuple[Features, Array]:
-            features, residuals = residuals_of(block)
-            totals[:] += np.ones(len(residuals)) @ residuals
-            return features, residuals
-
-        return whole.data.features.transposed_product(map(counted, blocks), width), totals
+    def collect(blocks: Iterator[Block]) -> tuple[Any, Array]:
+        products, totals = None, np.zeros(padded(len(params)))
+        for block in blocks:
+            n = len(block.y)
+            scores, residuals = np.empty((n, len(params))), np.zeros((n, len(totals)))
+            part.data.features.block(slice(block.start, block.start + n)).scores(params, scores)
+            residuals[:, : len(params)] = block.residuals(scores.reshape(n, len(thetas), -1)).reshape(scores.shape)
+            products = block.features.add_transposed(residuals, products)
+            totals += np.ones(n) @ residuals
+        return products, totals
 
     grads = np.column_stack(whole.data.sum(collect, len(params), 128, 16_384))
     return np.split(grads[: len(params)], len(thetas))

@@ -82,6 +82,11 @@ class Split(Sparse):
         grad[:, self.columns] += own[:, :-1]
         return loss
 
+    def add_transposed(self, residuals: Array, out: Array | None) -> Array:
+        out = self.rest.add_transposed(residuals, out)
+        out[:, self.columns] += self.dense.add_transposed(residuals, None)
+        return out
+
     def moments(self, weighted_blocks: Iterator[tuple["Split", Array]], frame: Frame) -> Moments:  # type: ignore[override]
         own_frame, rest_frame = self._frames(frame)
         total = Moments(0.0, *np.zeros((3, self.shape[1])))

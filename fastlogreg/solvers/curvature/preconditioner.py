@@ -4,11 +4,13 @@ Each column's mean and curvature are exact, from all rows. Only their correlatio
 """
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...data import Array, Block, Features, Moments
 from ...data.dataset import moments_of
+from ...data.features import padded
 from ..objective import Objective
 from ..penalty import Penalty
 from .correlation import Factors, Head, estimate_correlation
@@ -18,28 +20,37 @@ from .correlation import Factors, Head, estimate_correlation
 FLATTEST = 1e-13
 
 
-class MomentSurvey:
-    """The columns' moments under each row's curvature, and each class's share of that curvature."""
+class Findings(NamedTuple):
+    moments: Moments  # under each row's curvature, averaged over the classes
+    by_class: Array  # the curvature of each class
+    class_sums: Any  # with many classes, the columns' raw sums under the curvature of each
 
+
+class MomentSurvey:
     effort, min_rows = 2.0, 1
 
     def __init__(self, objective: Objective) -> None:
         self.frame, self.n_scores = objective.frame, objective.shape[0]
 
-    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Moments, Array]:
-        by_class = np.zeros(self.n_scores)
+    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Findings:
+        by_class, class_sums = np.zeros(self.n_scores), None
 
         def weighted() -> Iterator[tuple[Features, Array]]:
+            nonlocal class_sums
             for block, bends in blocks:
                 curvature = block.weighted(bends if self.n_scores == 1 else bends * (1 - bends))
                 by_class[:] += curvature.sum(axis=1)
+                if self.n_scores > 1:
+                    by_row = np.zeros((len(block.y), padded(self.n_scores)))
+                    by_row[:, : self.n_scores] = curvature.T
+                    class_sums = block.features.add_transposed(by_row, class_sums)
                 yield block.features, curvature.mean(axis=0)
 
-        return moments_of(weighted(), self.frame), by_class
+        moments = moments_of(weighted(), self.frame)
+        return Findings(moments, by_class, class_sums)
 
-    def finish(self, found: tuple[Moments, Array]) -> tuple[Moments, Array]:
-        moments, by_class = found
-        return moments, np.maximum((by_class + 1e-300) / (by_class.mean() + 1e-300), 1e-6)
+    def finish(self, found: Findings) -> Findings:
+        return found
 
 
 class Preconditioner:
@@ -47,21 +58,26 @@ class Preconditioner:
         self.objective = objective
         self.correlation: Head | Factors | None = None
 
-    def update(self, findings: tuple[Moments, Array], slope: Array, free: Array | None) -> None:
+    def update(self, findings: Findings, slope: Array, free: Array | None) -> None:
         """Follow new curvature. Only `free` columns will move together."""
         objective, l2 = self.objective, self.objective.penalty.l2[:-1]
-        moments, class_shares = findings
-        total = moments.total + 1e-300
-        self.mean = moments.sums * (objective.frame.unit[-1] / total)
-        spread = np.maximum(moments.squares - self.mean * moments.sums, 1e-13 * moments.squares)
+        (centre, unit), (moments, by_class, class_sums) = objective.frame, findings
+        total, by_class = moments.total + 1e-300, by_class[:, None] + 1e-300
+        mean = moments.sums * (unit[-1] / total)
+        spread = np.maximum(moments.squares - mean * moments.sums, 1e-13 * moments.squares)
+        self.mean = mean[None]
+        if class_sums is not None and unit[-1]:
+            # A class bends only near its own rows. Centred on all rows, its columns would still move its intercept.
+            own = (class_sums[: len(by_class)] / by_class - centre[:-1]) * unit[:-1]
+            self.mean = np.where((by_class > 1e-6 * total) & (spread > 1e-12 * moments.squares), own, mean)
         self.span = np.append(np.sqrt(moments.span), objective.frame.unit[-1])
         if self.correlation is None:
-            self.correlation = estimate_correlation(objective, self.mean, spread / total)
+            self.correlation = estimate_correlation(objective, mean, spread / total)
         share = spread / (spread + l2 + 1e-300)
         # A kink ends any long step along collinear columns, so with kinks do not propose one.
         self.solve = self.correlation.solver(share if free is None else 0.97 * share * free[:-1])
-        by_class = class_shares[:, None] if class_shares.max() > 2 * class_shares.min() else np.ones((1, 1))
-        self.diagonal = np.append(by_class * spread + l2, by_class * total, axis=1)
+        shares = np.maximum(by_class / total, 1e-6) if by_class.max() > 2 * by_class.min() else np.ones((1, 1))
+        self.diagonal = np.append(shares * spread + l2, shares * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
         # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.
         self.scale = np.maximum(self.diagonal, np.abs(self.centred(slope)).max(axis=0) * self.span / 4) ** -0.5
@@ -89,7 +105,7 @@ class Preconditioner:
         step *= scale
         self.solve(step[:, :-1])
         step *= scale
-        step[:, -1] -= step[:, :-1] @ self.mean
+        step[:, -1] -= np.vecdot(step[:, :-1], self.mean)
         return self.objective.balanced(step)
 
     def gap_bound(self, theta: Array, slope: Array, free: Array | None) -> float:
