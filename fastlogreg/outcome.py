@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .data import Array
+from .data.tables.schema import listed
 from .solvers import Fit, Status
 
 
@@ -49,5 +50,4 @@ def _last_gap(fit: Fit) -> str:
 
 
 def _listed(columns: Array, names: Sequence[str] | Array | None) -> str:
-    shown = ", ".join(f"x{j}" if names is None else repr(str(names[j])) for j in columns[:10])
-    return shown + f" and {len(columns) - 10} more" * (len(columns) > 10)
+    return listed(columns.tolist(), lambda j: f"x{j}" if names is None else repr(str(names[j])))

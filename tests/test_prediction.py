@@ -11,7 +11,7 @@ from fastlogreg import LogisticRegression
 from reference import make_dense
 
 
-@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, np.float32, sp.csr_array])
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, np.float32, sp.csr_array, sp.csc_array])
 @pytest.mark.parametrize(("n", "classes"), [(1, 2), (1, 3), (77, 2), (77, 5), (150_000, 2), (60_000, 3), (5000, 40)])
 @pytest.mark.parametrize("shifted", [False, True])
 def test_every_output(store, n, classes, shifted):
@@ -35,7 +35,7 @@ def test_logarithms_keep_their_digits_in_the_tails(classes):
     assert_allclose([near.max(), far.min()], [-(classes - 1) * np.exp(-100), -5000])
 
 
-@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array, sp.csc_matrix])
 @pytest.mark.parametrize(("n", "classes"), [(5, 2), (5, 3), (200_000, 2), (50_000, 3)])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_non_finite_values_are_found_even_under_a_zero_coefficient(store, n, classes, value):

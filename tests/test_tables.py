@@ -188,7 +188,8 @@ def test_unusable_tables():
     df, y = make_table()
     for table, message in [
         (df[:0], "0 sample"),
-        (df[["income", "income"]], "unique column names"),
+        (df[["income", "income"]], "two columns of the same name"),
+        (df[["income", "city", "income"]], "unique column names"),
         (df.assign(odd=1j), "'odd' holds complex"),
         (df.assign(odd=[[1]] * len(df)), "'odd' holds neither"),
         (pl.from_pandas(df).lazy(), "collect"),

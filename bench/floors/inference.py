@@ -1,14 +1,15 @@
 """The floors for inference: a fit and its summary, against statsmodels' `Logit` and `MNLogit`.
 
-Run `python bench/floors/inference.py`. statsmodels is skipped if it is not installed.
+Run `python -m bench.floors.inference`. statsmodels is skipped if it is not installed.
 """
 
-import time
 from importlib.util import find_spec
 
 import numpy as np
 
 from fastlogreg import LogisticRegression
+
+from ..clock import timed
 
 
 def make_data(n, d, n_classes):
@@ -19,25 +20,16 @@ def make_data(n, d, n_classes):
     return X, (1.5 * scores / scores.std() + rng.gumbel(size=scores.shape)).argmax(axis=1)
 
 
-def best_of(repeats, call):
-    """The least seconds, and the result."""
-    seconds = []
-    for _ in range(repeats):
-        start, result = time.perf_counter(), call()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
-
-
 def race(n, d, n_classes, floor):
     X, y = make_data(n, d, n_classes)
-    ours, summary = best_of(5, lambda: LogisticRegression(C=np.inf).fit(X, y).summary(X, y))
+    ours, summary = timed(lambda: LogisticRegression(C=np.inf).fit(X, y).summary(X, y), 5)
     line = f"{n:,} x {d}, {n_classes} classes: {ours:.3f} s"
     if find_spec("statsmodels"):
         import statsmodels.api as sm
 
         peer, design = sm.Logit if n_classes == 2 else sm.MNLogit, sm.add_constant(X)
         # Its summary() would also refit the null model; the standard errors alone are the harder comparison.
-        theirs, errors = best_of(2, lambda: peer(y, design).fit(disp=0).bse)
+        theirs, errors = timed(lambda: peer(y, design).fit(disp=0).bse, 2)
         np.testing.assert_allclose(summary.std_err, errors.T, rtol=1e-5)
         line += f", {peer.__name__} {theirs:.2f} s: {theirs / ours:.1f}x (floor {floor}x)"
     print(line)

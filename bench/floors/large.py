@@ -15,8 +15,8 @@ import numpy as np
 
 from fastlogreg import LogisticRegression
 
+from ..clock import timed
 from ..problems import GAP, PROBLEMS, dense
-from .paths import timed
 
 ROWS, COLUMNS = 200_000, 28  # of a file
 

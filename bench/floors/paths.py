@@ -9,7 +9,6 @@ its default tolerance, or for a fixed number of epochs, and the gap that it is l
 """
 
 import sys
-import time
 import warnings
 from functools import partial
 from multiprocessing import get_context
@@ -21,17 +20,8 @@ from sklearn import linear_model
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV, logistic_path
 
+from ..clock import timed
 from ..problems import GAP, PROBLEMS, Problem, dense
-
-
-def timed(call, repeat=1):
-    """The least time, and the result."""
-    best = np.inf
-    for _ in range(repeat):
-        start = time.perf_counter()
-        result = call()
-        best = min(best, time.perf_counter() - start)
-    return best, result
 
 
 def path(*names):

@@ -1,12 +1,11 @@
 """The floors for SGD, against SGDClassifier(loss="log_loss"), and a report on Vowpal Wabbit if it is installed.
 
-Run `python bench/floors/sgd.py`, or name some parts: epochs, batches, optimum, raw, zeros, wabbit.
+Run `python -m bench.floors.sgd`, or name some parts: epochs, batches, optimum, raw, zeros, wabbit.
 """
 
 import runpy
 import sys
 import tempfile
-import timeit
 import warnings
 from functools import partial
 from importlib.util import find_spec
@@ -21,15 +20,17 @@ from sklearn.metrics import log_loss
 
 from fastlogreg import LogisticRegression, SGDLogisticRegression
 
+from .. import problems
+from ..clock import timed
+
 ROOT = Path(__file__).parents[2]
-problems = runpy.run_path(str(ROOT / "bench" / "problems.py"))
 rng = np.random.default_rng(0)
 EPOCHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 PATIENCE = 0.5  # seconds, after which a fit is given no more epochs
 
 
-def seconds(call, repeat=2, number=1):
-    return min(timeit.repeat(call, number=number, repeat=repeat)) / number
+def seconds(call, repeat=3):
+    return timed(call, repeat)[0]
 
 
 def ours(**settings):
@@ -46,9 +47,9 @@ def objective(model, X, y, alpha):
 
 
 def large():
-    yield "dense 400k x 28", *problems["dense"](rng, 400_000, 28, 4)
-    yield "dense 50k x 200", *problems["dense"](rng, 50_000, 200)
-    yield "text 50k x 50k", *problems["text"](rng, 50_000, 50_000)
+    yield "dense 400k x 28", *problems.dense(rng, 400_000, 28, 4)
+    yield "dense 50k x 200", *problems.dense(rng, 50_000, 200)
+    yield "text 50k x 50k", *problems.text(rng, 50_000, 50_000)
 
 
 def epochs():
@@ -66,7 +67,7 @@ def epochs():
 
 
 def batches():
-    for name, (X, y) in ("dense", problems["dense"](rng, 2000, 50)), ("text", problems["text"](rng, 2000, 50_000)):
+    for name, (X, y) in ("dense", problems.dense(rng, 2000, 50)), ("text", problems.text(rng, 2000, 50_000)):
         for size in 1, 10, 100:
             parts = [(X[i : i + size], y[i : i + size]) for i in range(0, 20 * size, size)]
             a, b = (
@@ -108,7 +109,7 @@ def raw():
 
 
 def zeros():
-    X, y = problems["dense"](rng, 20_000, 200, support=0.1)
+    X, y = problems.dense(rng, 20_000, 200, support=0.1)
     alpha, exact = 0.01, LogisticRegression(C=100 / len(y), l1_ratio=1)
     models = {"the optimum": exact, "ours": ours(alpha=alpha, l1_ratio=1), "SGDClassifier": theirs(1.0, alpha=alpha)}
     for name, model in models.items():
@@ -122,7 +123,7 @@ def wabbit():
         return
     from vowpalwabbit import Workspace
 
-    X, y = problems["clicks"](rng, 220_000, 2**18, 24)
+    X, y = problems.clicks(rng, 220_000, 2**18, 24)
     n, rows = 200_000, np.split(X.indices, X.indptr[1:-1])
     lines = [f"{2 * label - 1} | {' '.join(map(str, row.tolist()))}" for label, row in zip(y, rows, strict=True)]
     X.data[:] = 1  # as in those lines
@@ -131,9 +132,7 @@ def wabbit():
         text.write_text("\n".join(lines[:n]) + "\n")
         options = ["--quiet", "--loss_function", "logistic", "--link", "logistic", "--cache_file", str(cache)]
         Workspace(arg_list=[*options, "-d", str(text)]).finish()  # writes the cache
-        start = timeit.default_timer()
-        peer = Workspace(arg_list=[*options, "-d", str(text)])  # learns from it
-        taken = timeit.default_timer() - start
+        taken, peer = timed(lambda: Workspace(arg_list=[*options, "-d", str(text)]))  # learns from it
         loss = log_loss(y[n:], [peer.predict(line) for line in lines[n:]])
         peer.finish()
     print(f"clicks, one pass, Vowpal Wabbit from its cache: {taken * 1e3:.0f} ms, held-out log loss {loss:.4f}")

@@ -1,10 +1,9 @@
 """The floors for tables: 5x glum on the same categorical table, and 2M rows in under 500 MB beyond the input.
 
-Run `python bench/floors/tables.py`. glum is skipped if it is not installed.
+Run `python -m bench.floors.tables`. glum is skipped if it is not installed.
 """
 
 import runpy
-import timeit
 import tracemalloc
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +14,8 @@ from sklearn.metrics import log_loss
 
 from fastlogreg import LogisticRegression
 
-GAP = 1e-6  # a peer's time counts at the loosest tolerance that brings it this close to the optimum
+from ..clock import timed
+from ..problems import GAP
 
 
 def make_table(n, n_numbers, level_counts):
@@ -31,17 +31,13 @@ def make_table(n, n_numbers, level_counts):
     return pd.DataFrame(columns), (score + rng.logistic(size=n) > 0).astype(int)
 
 
-def seconds(call, repeat=3):
-    return min(timeit.repeat(call, number=1, repeat=repeat))
-
-
 def objective(y, probabilities, coef):
     return log_loss(y, probabilities, normalize=False) + (coef**2).sum() / 2
 
 
 def against_glum(name, table, y):
     model = LogisticRegression().fit(table, y)
-    ours = seconds(lambda: model.fit(table, y))
+    ours = timed(lambda: model.fit(table, y), 3)[0]
     if not find_spec("glum"):
         print(f"{name}: {ours:.3f} s; glum is not installed")
         return
@@ -52,10 +48,10 @@ def against_glum(name, table, y):
     assert objective(y, model.predict_proba(table), model.coef_) <= enough
     for tol in 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8:
         peer = GeneralizedLinearRegressor(family="binomial", alpha=1 / len(y), l1_ratio=0, gradient_tol=tol)
-        theirs = seconds(lambda peer=peer: peer.fit(table, y), 1)
+        theirs = timed(lambda peer=peer: peer.fit(table, y))[0]
         if reached := objective(y, peer.predict(table), peer.coef_) <= enough:
             break
-    theirs = min(theirs, seconds(lambda: peer.fit(table, y), 1))
+    theirs = min(theirs, timed(lambda: peer.fit(table, y))[0])
     short = "" if reached else ", short of the optimum"
     print(f"{name}: {ours:.3f} s, glum {theirs:.3f} s{short}: {theirs / ours:.1f}x (floor 5x)")
 

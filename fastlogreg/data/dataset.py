@@ -38,15 +38,17 @@ class Block(NamedTuple):
     def in_class(self, label: int) -> Array:
         return (self.y == label).astype(np.float64)
 
-    def residuals(self, scores: Array) -> Array:
-        """The weighted probabilities minus labels, for `scores[row, model, class]` that lack the offsets."""
+    def residuals(self, params: Array, n_models: int = 1) -> Array:
+        """Probability minus outcome, by row and by line of `params`, which may stack several models."""
+        z = np.empty((len(self.y), len(params)))
+        self.features.scores(params, z)
+        by_model, y = z.reshape(len(z), n_models, -1), self.y[:, None, None]
         if len(self.offset):
-            scores += self.offset.reshape(len(scores), 1, -1)
-        if scores.shape[2] == 1:
-            residuals = sigmoid(scores) - self.y[:, None, None]
-        else:
-            residuals = softmax(scores) - (self.y[:, None, None] == np.arange(scores.shape[2]))
-        return residuals * self.weight[:, None, None] if len(self.weight) else residuals
+            by_model += self.offset.reshape(len(z), 1, -1)
+        if by_model.shape[2] > 1:
+            return (softmax(by_model) - (y == np.arange(by_model.shape[2]))).reshape(z.shape)
+        sign = 1 - 2 * y[:, 0]  # so that a row that is predicted well keeps its digits
+        return sign * sigmoid(sign * z)
 
 
 @dataclass

@@ -10,6 +10,8 @@ from fastlogreg_kernels.passes import COPY_WORK
 
 from .features import Array, Features, Frame, Moments, middle, padded
 
+TILE = 264  # room for the most rows that a kernel takes at once
+FEW_CLASSES = 4  # up to here, taking one class at a time beats padding them to a panel
 FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
 FUSED_COLUMNS = 512  # likewise for a Gram matrix
 
@@ -85,6 +87,11 @@ class Dense(Features):
     def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
         if len(params) == 1:
             return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], bends.reshape(-1))
+        if len(params) <= FEW_CLASSES:
+            coef, sums, z = np.ascontiguousarray(params), np.zeros(grad.shape), np.empty((len(params), TILE))
+            loss = compiled.softmax_loss_grad_few(self.X, y, weight, offset, coef, sums, bends, z)
+            grad += sums
+            return loss
         if len(params) <= FUSED_CLASSES:
             coef, tile, scores = self._panels(params)
             sums, z = np.zeros(coef.shape), np.empty((len(params), len(tile)))

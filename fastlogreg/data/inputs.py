@@ -4,6 +4,9 @@ A plain numeric array takes one cheap check, and the first pass finds out whethe
 A table is encoded under a schema. Everything else goes to scikit-learn's validation.
 """
 
+from collections.abc import Iterator
+from functools import reduce
+from itertools import chain
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,7 +16,7 @@ from sklearn.utils.validation import assert_all_finite, check_array, column_or_1
 
 from fastlogreg_kernels import checks
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
-from fastlogreg_kernels.threads import thread_count
+from fastlogreg_kernels.threads import map_shares, thread_count
 
 from .csc import Csc
 from .dataset import Dataset
@@ -81,7 +84,7 @@ def refuse_non_finite(features: Features) -> None:
     raise ValueError("The scores overflowed: X, the weights or the offsets hold values too large for float64.")
 
 
-def encode_labels(y: Any, n: int) -> tuple[Array, Array, Array]:
+def encode_labels(y: Any, n: int, n_threads: int = 1) -> tuple[Array, Array, Array]:
     """The sorted classes, each row's class number as float64, and each class's count."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
@@ -96,11 +99,9 @@ def encode_labels(y: Any, n: int) -> tuple[Array, Array, Array]:
     if len(y) != n:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {n}, y has {len(y)}.")
     if y.dtype.kind in "iubf":
-        low, high = y.min(), y.max()
-        if abs(float(low)) < 2**31 and float(high) - float(low) < SMALL_LABELS:
-            codes = y.astype(np.float64)
-            if y.dtype.kind != "f" or np.array_equal(codes, np.rint(codes)):
-                return _count_labels(codes, int(low), int(high), y.dtype)
+        codes, low, high = _as_floats(y, n_threads)
+        if abs(low) < 2**31 and high - low < SMALL_LABELS:
+            return _count_labels(codes, int(low), int(high), y.dtype)
     if y.dtype.kind in "OT":
         return _rank_labels(*factorise(y)[:2])
     classes = np.unique(y[:: 1 + n // 1000])  # sorting all the labels would take far longer than a fit
@@ -145,11 +146,28 @@ def _class_numbers(y: Array, classes: Array) -> Array:
     return sum(((y == label) * np.int8(k) for k, label in enumerate(classes, 1)), np.full(1, -1, np.int8))
 
 
+def _as_floats(y: Array, n_threads: int) -> tuple[Array, float, float]:
+    """A copy, with its least and greatest values. The least is NaN unless all are whole numbers."""
+    codes = np.empty(len(y))
+
+    def copy(blocks: Iterator[slice]) -> list[tuple[float, float]]:
+        ranges = []
+        for rows in blocks:  # each stays in cache for all that follows
+            part = codes[rows]
+            part[:] = y[rows]
+            whole = y.dtype.kind != "f" or np.array_equal(part, np.rint(part))
+            ranges.append((part.min() if whole else np.nan, part.max()))
+        return ranges
+
+    lows, highs = zip(*chain(*map_shares(copy, len(y), 60_000, min(n_threads, 1 + len(y) // 400_000))), strict=True)
+    return codes, float(reduce(np.minimum, lows)), float(max(highs))
+
+
 def _count_labels(codes: Array, low: int, high: int, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
     if low:
         codes -= low
     if high - low == 1:
-        ones = codes.sum()
+        ones = float(np.einsum("i->", codes))
         return np.array([low, high], dtype), codes, np.array([len(codes) - ones, ones])
     whole = codes.astype(np.intp)
     counts = np.bincount(whole)
@@ -202,7 +220,7 @@ def as_dataset(
 ) -> tuple[Dataset, Array]:
     """The checked data, and its classes. A class whose rows all have zero weight is left out, as they are."""
     n = features.shape[0]
-    classes, codes, totals = encode_labels(y, n)
+    classes, codes, totals = encode_labels(y, n, n_threads)
     check_size(features, len(classes))
     weight = as_weights(sample_weight, n)
     numbers = codes.astype(np.intp) if len(weight) or class_weight is not None else None

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from fastlogreg_kernels import sigmoid, softmax
-
 from ..data import Array, Block, Dataset, Dense
 from ..data.features import finish_grams, new_grams
 from ..solvers.curvature.hessian import Hessian, HessianSurvey
@@ -51,7 +49,7 @@ class InferenceSurvey:
         return self.curvature.collect(visit(*pair) for pair in blocks), grams, counts, offsets
 
     def _add_meat(self, block: Block, grams: Array) -> None:
-        errors, span = residuals(block, self.params), np.zeros(len(self.frame.unit))
+        errors, span = block.residuals(self.params).T, np.zeros(len(self.frame.unit))
         for pair, (a, b) in enumerate(self.pairs):
             product = errors[a] * errors[b] * (block.weight**self.power if len(block.weight) else 1)
             for gram, signed in zip(grams[pair :: len(self.pairs)], (product, -product), strict=True):
@@ -71,18 +69,6 @@ class InferenceSurvey:
         return Sums(self.curvature.finish(curvature), meat, int(n_rows), bool(n_weights), mean_offset)
 
 
-def residuals(block: Block, params: Array) -> Array:
-    """Probability minus outcome, with shape (scores, rows)."""
-    z = np.empty((len(block.y), len(params)))
-    block.features.scores(params, z)
-    if len(block.offset):
-        z += block.offset.reshape(z.shape)
-    if len(params) > 1:
-        return softmax(z).T - (block.y == np.arange(len(params))[:, None])
-    sign = 1 - 2 * block.y
-    return (sign * sigmoid(sign * z[:, 0]))[None]
-
-
 def cluster_meat(objective: Objective, theta: Array, groups: Array) -> tuple[Array, int]:
     """The summed outer products of the clusters' gradients, and the number of clusters that have weight.
 
@@ -99,7 +85,7 @@ def cluster_meat(objective: Objective, theta: Array, groups: Array) -> tuple[Arr
         block = Block(data.features.take(rows).block(slice(0, len(rows))), data.y[rows], weight, offset, 0)
         in_frame = np.empty((len(rows), size))
         block.features.scores(axes, in_frame)
-        gradients = (block.weighted(residuals(block, params)).T[:, :, None] * in_frame[:, None]).reshape(len(rows), -1)
+        gradients = (block.weighted(block.residuals(params).T).T[:, :, None] * in_frame[:, None]).reshape(len(rows), -1)
         ends = np.flatnonzero(np.diff(groups[rows], prepend=last))
         sums = np.add.reduceat(np.vstack((unfinished, gradients)), np.append(0, ends + 1))
         meat += sums[:-1].T @ sums[:-1]
@@ -130,6 +116,5 @@ def _loss_of_intercepts(intercepts: Array, blocks: Iterator[Block]) -> Array:
     params = np.asfortranarray(np.column_stack((np.zeros(len(intercepts)), intercepts)))
     loss, grad = 0.0, np.zeros(params.shape, order="F")
     for block in blocks:
-        blank, bends = Dense(np.zeros((len(block.y), 1))), np.empty((len(params), len(block.y)))
-        loss += blank.add_loss_grad(block.y, block.weight, block.offset, params, grad, bends)
+        loss += block._replace(features=Dense(np.zeros((len(block.y), 1)))).add_loss_grad(params, grad)
     return np.append(loss, grad[:, 1])

@@ -132,9 +132,9 @@ def _loss_gradients(whole: Problem, part: Problem, thetas: list[Array]) -> list[
         products, totals = None, np.zeros(padded(len(params)))
         for block in blocks:
             n = len(block.y)
-            scores, residuals = np.empty((n, len(params))), np.zeros((n, len(totals)))
-            part.data.features.block(slice(block.start, block.start + n)).scores(params, scores)
-            residuals[:, : len(params)] = block.residuals(scores.reshape(n, len(thetas), -1)).reshape(scores.shape)
+            narrow = block._replace(features=part.data.features.block(slice(block.start, block.start + n)))
+            residuals = np.zeros((n, len(totals)))
+            residuals[:, : len(params)] = block.weighted(narrow.residuals(params, len(thetas)).T).T
             products = block.features.add_transposed(residuals, products)
             totals += np.ones(n) @ residuals
         return products, totals

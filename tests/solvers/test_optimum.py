@@ -107,6 +107,17 @@ def test_an_outlier_does_not_hide_its_column(solver, size, C):
     np.testing.assert_allclose(model.coef_, clean.coef_, atol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("size", [1e15, 1e18, 1e30])
+@pytest.mark.parametrize("row", range(1490, 1495))
+def test_a_fit_that_stalls_on_an_outlier_does_not_claim_the_optimum(size, row):
+    X, y = make_dense(3000, 4)
+    clean = LogisticRegression().fit(X, y).coef_
+    X[row, 0], y[row] = size * np.sign(clean[0, 0]), 1
+    model = LogisticRegression(solver="lbfgs").fit(X, y)
+    assert model.converged_ == np.allclose(model.coef_, clean, atol=0.02)
+
+
 @pytest.mark.parametrize("sparse", [False, True])
 def test_standardize_equals_scaling_by_hand(sparse):
     X, y = make_dense(500, 6)

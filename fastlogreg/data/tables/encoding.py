@@ -13,7 +13,7 @@ from fastlogreg_kernels.threads import map_shares
 from ..dense import Dense
 from ..features import Array, Features
 from ..sparse import Sparse
-from .schema import Column, Schema, level_name, term_ranges
+from .schema import Column, Schema, level_name, listed, term_ranges
 from .split import Split
 from .table import Name, Table
 
@@ -97,7 +97,7 @@ def _positions(table: Table, schema: Schema) -> list[int]:
         return list(range(len(schema)))
     position: dict[Name, int] = {name: j for j, name in enumerate(table.names)}
     if absent := [name for name in schema if name not in position]:
-        raise ValueError(f"X is missing columns of the fit: {_listed(absent)}. Add them, or refit without them.")
+        raise ValueError(f"X is missing columns of the fit: {listed(absent)}. Add them, or refit without them.")
     return [position[name] for name in schema]
 
 
@@ -122,12 +122,8 @@ def _level_entries(table: Table, j: int, column: Column, start: int) -> tuple[li
         occurs[codes] = True
         if unseen := [values[k] for k in np.flatnonzero(occurs & (levels < 0))]:
             names = ["missing" if value is None else value for value in unseen]
-            complaint = f"levels unseen in the fit, which contribute nothing: {_listed(names)}"
+            complaint = f"levels unseen in the fit, which contribute nothing: {listed(names)}"
     return [Entries(terms >= 0, start + np.maximum(terms, 0), codes)], complaint
-
-
-def _listed(names: list[Name]) -> str:
-    return ", ".join(map(repr, names[:10])) + f" and {len(names) - 10} more" * (len(names) > 10)
 
 
 def _csr(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> sp.csr_array:

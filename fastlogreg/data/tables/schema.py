@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -145,6 +145,11 @@ def categorical_terms(schema: Schema | None) -> dict[str, range]:
     """`term_ranges` of the categorical columns."""
     ranges = term_ranges(schema or {})
     return {column_name(name): ranges[name] for name, column in (schema or {}).items() if column["kind"] != "number"}
+
+
+def listed(names: Sequence[Name], show: Callable[[Any], str] = repr) -> str:
+    """For a message."""
+    return ", ".join(map(show, names[:10])) + f" and {len(names) - 10} more" * (len(names) > 10)
 
 
 def column_name(name: Name) -> str:

@@ -25,8 +25,8 @@ class Method(Protocol):
     def survey(self, proposal: Proposal | None) -> Survey | None:
         """What the next pass should find out. Without a proposal, the method starts afresh."""
 
-    def propose(self, point: Point, target: float) -> Proposal:
-        """The step from this point. `target` is the gap that would end the descent."""
+    def propose(self, point: Point, goal: Goal) -> Proposal:
+        """The step from this point. It must come with its `moves` if its gap could end the descent."""
 
 
 def descend(objective: Objective, method: Method, start: Start, goal: Goal, patience: float = np.inf) -> Solution:
@@ -39,7 +39,7 @@ def descend(objective: Objective, method: Method, start: Start, goal: Goal, pati
     best_gap, best_value, idle = np.inf, np.inf, 0
     while True:
         target, required = goal.wanted(point.value), goal.required(point.value)
-        proposal = method.propose(point, target)
+        proposal = method.propose(point, goal)
         gap = proposal.gap
         goal.record(point.value, gap)
         if separated := fading.separated(point, proposal.faded):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...data import Array, Dataset, Frame
 from ..curvature.preconditioner import FLATTEST, MomentSurvey
+from ..goal import Goal
 from ..objective import Objective, Point
 from .descent import Proposal
 
@@ -31,7 +32,7 @@ class GradientDescent:
     def survey(self, proposal: Proposal | None) -> MomentSurvey | None:
         return None
 
-    def propose(self, point: Point, target: float) -> Proposal:
+    def propose(self, point: Point, goal: Goal) -> Proposal:
         theta, penalty = point.theta, self.objective.penalty
         grad = point.grad - point.grad[:, -1:] * self.mean
         step = self.objective.balanced(penalty.prox(theta - self.length * grad, self.length) - theta)

@@ -9,6 +9,7 @@ import numpy as np
 from ...data import Array
 from ..curvature.preconditioner import MomentSurvey, Preconditioner
 from ..curvature.secants import Secants
+from ..goal import Goal
 from ..objective import Objective, Point
 from .descent import Proposal
 
@@ -37,7 +38,7 @@ class LBFGS:
         doubted = proposal.moves is not None  # the gap looked small enough, and yet the descent goes on
         return MomentSurvey(self.objective) if outdated or doubted else None
 
-    def propose(self, point: Point, target: float) -> Proposal:
+    def propose(self, point: Point, goal: Goal) -> Proposal:
         theta, preconditioner = point.theta, self.preconditioner
         slope = self.penalty.slope(theta, point.grad)
         bounds = free = None
@@ -62,7 +63,8 @@ class LBFGS:
             free &= ~leaving
             step = np.where(leaving, to_edge, self._step(slope * free, free) * free)
         gap = max(gap, -float(np.vdot(slope, step)))
-        moves = self._moves(theta, point.grad, step) if gap <= max(target, 1e-9 * point.value) else None
+        near = gap <= max(goal.required(point.value), 1e-9 * point.value)
+        moves = self._moves(theta, point.grad, step) if near else None
         faded = preconditioner.faded(1e-6) if point.findings is not None else None
         return Proposal(step, gap, moves, bounds=bounds, faded=faded)
 

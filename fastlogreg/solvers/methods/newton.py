@@ -13,7 +13,7 @@ from ..costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
 from ..curvature.hessian import Hessian, HessianSurvey, Reach
 from ..curvature.quadratic import Cholesky, KinkedQuadratic
 from ..curvature.secants import Secants
-from ..goal import Start
+from ..goal import Goal, Start
 from ..objective import Objective, Point
 from .descent import STEADY, Proposal
 
@@ -106,7 +106,8 @@ class Newton:
             self.reach = Reach(objective, self.diagonal)
         return HessianSurvey(objective, rows / objective.n_rows, self.reach)
 
-    def propose(self, point: Point, target: float) -> Proposal:
+    def propose(self, point: Point, goal: Goal) -> Proposal:
+        target = goal.wanted(point.value)
         short_step = self.mean_move < 0.1 and self.column_drift < STEADY
         if hessian := point.findings or self.inherited:
             if hessian.theta is None:

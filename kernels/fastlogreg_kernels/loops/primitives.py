@@ -184,9 +184,13 @@ def row(_: Any, matrix: Any, index: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def stack(_: Any, size: Any) -> Any:
     """Room on the stack for a constant number of float64 values."""
-    return types.CPointer(types.float64)(size), lambda _, builder, *__: cgutils.alloca_once(
-        builder, _DOUBLE, size.literal_value
-    )
+
+    def emit(_: Any, builder: Any, *__: Any) -> Any:
+        room = cgutils.alloca_once(builder, _DOUBLE, size.literal_value)
+        room.align = 64  # or a loop's speed would depend on where the stack happens to lie
+        return room
+
+    return types.CPointer(types.float64)(size), emit
 
 
 @intrinsic

@@ -2,7 +2,7 @@
 
 from .compiler import helper, kernel
 from .csr import SPARSE_TILE
-from .dense import by_rows
+from .dense import add_product, by_rows, tile_rows
 from .links import softmax_link
 from .primitives import LANES, at, load, prefetch, row, splat, store
 from .products import PANEL, add_panel
@@ -34,8 +34,11 @@ def tile_scores(X: Matrix, first: Index, rows: Index, coef: Table, tile: TableOu
                 store(row(tile, i), j, LANES, load(row(X, first + i), j, d - j))
     else:
         for j in range(d):
+            column: RealPointer = at(row(X, first), j * (X.strides[1] // X.itemsize))
+            for i in range(0, rows, 8):
+                prefetch(column, rows + i)
             for i in range(rows):
-                tile[i, j] = X[first + i, j]
+                tile[i, j] = column[i]
     cleared: PointerOut = row(scores, 0)
     for k in range(scores.shape[0] * scores.shape[1]):
         cleared[k] = 0.0
@@ -100,6 +103,26 @@ def softmax_loss_grad_dense(
                     at(row(grad, j), c),
                     grad.shape[1],
                 )
+    return loss
+
+
+@kernel
+def softmax_loss_grad_few(
+    X: Matrix, y: Vector, weight: Vector, offset: Table, coef: Table, grad: TableOut, proba: TableOut, z: TableOut
+) -> float:
+    """As `softmax_loss_grad_dense`, for too few classes to fill a panel. Here it is `coef[class, column]`."""
+    n, d, step = X.shape[0], X.shape[1], tile_rows(X)
+    loss: float = 0.0
+    for first in range(0, n, step):
+        rows = min(step, n - first)
+        for c in range(z.shape[0]):
+            for i in range(rows):
+                z[c, i] = coef[c, d]
+            add_product(X, first, rows, False, row(coef, c), row(z, c))
+        loss += softmax_link(z, 0, rows, first, y, weight, offset, proba)
+        for c in range(z.shape[0]):
+            add_product(X, first, rows, True, row(z, c), row(grad, c))
+            grad[c, d] += add_up(row(z, c), rows)
     return loss
 
 
