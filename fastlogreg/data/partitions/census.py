@@ -12,7 +12,7 @@ from fastlogreg_kernels.checks import NO_VECTOR
 from ..dataset import moments_of
 from ..features import Array, Features, Frame, Moments
 from ..inputs import as_array, as_features, as_table, as_weights, encode_labels, refuse_non_finite
-from ..tables.schema import Schema, learn, merge
+from ..tables.schema import Schema, learn_part, merge
 from ..tables.table import as_frame, is_table
 from .reading import Chunk
 
@@ -128,7 +128,7 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     if chunk.offset is not None and len(offset) != n:
         raise ValueError(f"offset must have a row for each of the chunk's {n}, not shape {offset.shape}.")
     totals = np.bincount(codes.astype(np.intp), weight) if len(weight) else counts
-    schema = None if table is None else learn(table, missing, weight > 0 if len(weight) else slice(None))
+    schema = None if table is None else learn_part(table, missing, weight > 0 if len(weight) else slice(None))
     sums = checksum(features, labels, codes, weight, offset)
 
     # The seed differs between partitions, so that they do not all give the same row numbers.

@@ -54,7 +54,14 @@ def learn(table: Table, missing: str = "error", counted: Array | slice = slice(N
             column["levels"], column["count"] = [None] * (len(known) < len(numbers)), len(known)
             with np.errstate(all="ignore"):
                 column["mean"] = float(known.mean(dtype=np.float64)) if len(known) else 0.0
-        elif table.is_blank(j):
+    return schema
+
+
+def learn_part(table: Table, missing: str, counted: Array | slice) -> Schema:
+    """As `learn`, for a schema to `merge`. In one part of a table, a column may be blank and so of the wrong type."""
+    schema = learn(table, missing, counted)
+    for j, column in enumerate(schema.values()):
+        if column["kind"] == "number" and table.is_blank(j):
             column["count"] = 0
     return schema
 
