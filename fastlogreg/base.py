@@ -16,6 +16,7 @@ from fastlogreg_kernels.threads import thread_count
 
 from .data import Array, Dataset, Features
 from .data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
+from .data.partitions.chunks import Chunks
 from .data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
 from .data.partitions.partitioned import Source, as_partitioned
 from .data.tables.encoding import encode, schema_of
@@ -112,6 +113,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return self._partitioned(DaskPartitions(X, y, sample_weight, offset))
         features = self._features(X, sample_weight)
         return as_dataset(features, y, sample_weight, offset, self.class_weight, thread_count(self.n_threads))
+
+    def _chunked(self, chunks: Any) -> tuple[Dataset, Array]:
+        self._check_parameters()
+        return self._partitioned(Chunks(chunks, thread_count(self.n_threads)))
 
     def _partitioned(self, source: Source) -> tuple[Dataset, Array]:
         return as_partitioned(source, self.class_weight, self.missing, self._settled, thread_count(self.n_threads))

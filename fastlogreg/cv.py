@@ -11,7 +11,7 @@ from . import parameters as rules
 from . import plots, progress, solvers
 from .data import Array, Dataset
 from .data.inputs import as_weights, class_factors
-from .logistic import ExactClassifier
+from .exact import ExactClassifier
 from .outcome import warn_about
 from .path import fits_along, grid_of
 from .scoring import HeldOut, as_scorer

@@ -1,79 +1,20 @@
 """Logistic regression, solved to its optimum."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
-
-from fastlogreg_kernels.threads import thread_count
 
 from . import parameters as rules
-from . import plots, progress, solvers
-from .base import LinearClassifier
+from . import progress, solvers
 from .data import Array, Dataset
-from .data.inputs import refuse_non_finite
-from .data.partitions.chunks import Chunks
 from .data.tables.encoding import schema_of
-from .data.tables.schema import column_name, term_names
+from .data.tables.schema import term_names
 from .data.tables.table import Name
+from .exact import ExactClassifier
 from .inference import InferenceMixin
 from .inference.request import record_of
-from .outcome import history_of, warn_about
-from .solvers import DEFAULT_TOL, Fit, Settings, Status, firth
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-SOLVERS = ("auto", "newton", "lbfgs", "sdca", "gd")
-SKLEARN_SOLVERS = ("liblinear", "newton-cg", "newton-cholesky", "sag", "saga")  # these all mean "auto"
-
-
-class ExactClassifier(LinearClassifier):
-    """What the estimators that solve to the optimum share."""
-
-    _rules: ClassVar = {
-        "fit_intercept": rules.FLAG,
-        "class_weight": rules.CLASS_WEIGHT,
-        "standardize": rules.FLAG,
-        "missing": rules.MISSING,
-        "solver": rules.one_of([*SOLVERS, *SKLEARN_SOLVERS]),
-        "tol": rules.NOT_NEGATIVE,
-        "max_iter": rules.COUNT,
-        "verbose": rules.FLAG | rules.NOT_NEGATIVE,
-    }
-    _reads_blocks: ClassVar = True
-    penalty_factor: Any
-    bounds: Any
-    standardize: bool
-    solver: str
-    tol: float
-    max_iter: int
-    verbose: int
-
-    def plot_convergence(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw `history_`: the gap to the optimum at each iteration."""
-        check_is_fitted(self, "history_")
-        return plots.convergence(self.history_, self.tol, ax)
-
-    def _settings(self, data: Dataset, C: float, l1_ratio: float) -> Settings:
-        terms = data.features.shape[1], schema_of(data.features)
-        factor, bounds = rules.penalty_factors(self.penalty_factor, *terms), rules.lower_and_upper(self.bounds, *terms)
-        model = 1 / float(C), float(l1_ratio), self.fit_intercept, self.standardize, factor, bounds
-        return Settings(*model, self.solver if self.solver in SOLVERS else "auto", self.tol, self.max_iter)
-
-    def _is_unpenalised(self, column: Name) -> bool:
-        factor = self.penalty_factor
-        factor = factor.get(column_name(column)) if isinstance(factor, dict) else factor
-        return np.isscalar(factor) and factor == 0
-
-    def _keep(self, data: Dataset, classes: Array, fit: Fit, C: float) -> None:
-        if fit.status is Status.NOT_FINITE:
-            refuse_non_finite(data.features)
-        self._store(data, classes, fit.params)
-        self.converged_ = fit.status is Status.CONVERGED
-        self.n_iter_ = np.array([min(len(fit.history), self.max_iter)], np.int32)
-        self.n_passes_ = data.n_passes
-        self.history_ = history_of(fit, C)
+from .outcome import warn_about
+from .solvers import DEFAULT_TOL, firth
 
 
 class LogisticRegression(ExactClassifier, InferenceMixin):
@@ -191,8 +132,7 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         `chunks` is a list, or a function that returns a fresh iterator. Each chunk is (X, y), or a dict with the
         names of `fit`'s arguments.
         """
-        self._check_parameters()
-        return self._fit(*self._partitioned(Chunks(chunks, thread_count(self.n_threads))))
+        return self._fit(*self._chunked(chunks))
 
     def _fit(self, data: Dataset, classes: Array) -> Self:
         C = np.inf if self.firth else self.C

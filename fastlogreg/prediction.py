@@ -1,6 +1,5 @@
 """From scores to what the predict methods return, a block of rows at a time."""
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,7 +10,6 @@ from fastlogreg_kernels.passes import THREAD_WORK
 from fastlogreg_kernels.threads import thread_count
 
 from .data import Array, Features
-from .data.csc import Csc
 from .data.inputs import refuse_non_finite
 from .solvers.blas import single_threaded_blas
 
@@ -50,18 +48,18 @@ def log_probabilities(z: Array) -> Array:
 
 def predict(features: Features, params: Array, offset: Array | None, output: Output, n_threads: int | None) -> Array:
     n, n_scores = features.shape[0], len(params)
-    params = np.asfortranarray(params)
-    known = features.all_scores(params, thread_count(n_threads)) if isinstance(features, Csc) else None
+    small = features.work * n_scores < THREAD_WORK
+    n_threads = 1 if small else thread_count(n_threads)
+    scores_of = features.scorer(np.asfortranarray(params), n_threads)
 
     def compute(rows: slice) -> Array:
-        z = np.empty((rows.stop - rows.start, n_scores)) if known is None else known[rows].copy()
-        if not (math.isfinite(features.block(rows).scores(params, z)) if known is None else np.isfinite(z).all()):
+        if (z := scores_of(rows)) is None:
             refuse_non_finite(features)
         if offset is not None:
             z += offset[rows].reshape(z.shape)
         return output(z)
 
-    if features.work * n_scores < THREAD_WORK:
+    if small:
         return compute(slice(0, n))
     first = compute(slice(0, 1))
     result = np.empty((n, *first.shape[1:]), first.dtype)
@@ -71,5 +69,5 @@ def predict(features: Features, params: Array, offset: Array | None, output: Out
             result[rows] = compute(rows)
 
     with single_threaded_blas:
-        features.map_blocks(fill, thread_count(n_threads), n_scores, max_rows=256 + 32_768 // n_scores)
+        features.map_blocks(fill, n_threads, n_scores, max_rows=256 + 32_768 // n_scores)
     return result

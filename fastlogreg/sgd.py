@@ -15,8 +15,8 @@ from fastlogreg_kernels.threads import thread_count
 from . import parameters as rules
 from .base import LinearClassifier
 from .data import Array, Dataset, Features
-from .data.inputs import as_features, as_table, class_factors, encode_labels
-from .data.partitions.chunks import Chunks
+from .data.inputs import as_features, as_table, class_factors
+from .data.labels import encode_labels
 from .data.partitions.dask import is_dask
 from .data.streams.batches import as_rows, with_declared_levels
 from .data.streams.stepping import PIECE_WORK, Rows
@@ -31,7 +31,8 @@ AUTO = rules.one_of(["auto"])
 WARNINGS = {
     Outcome.DIVERGED: 'SGD did worse than a model that ignores X. Use eta0="auto" or a smaller eta0, and shuffle.',
     Outcome.MISLED: "The chunks seem to be sorted by label, which misleads SGD. Mix them, or use LogisticRegression.",
-    Outcome.UNSETTLED: "SGD ended short of the optimum, or there is none. Raise max_iter, or alpha if it is 0.",
+    Outcome.SEPARATED: "The classes are perfectly separated, in some rows or all, so alpha must be above 0.",
+    Outcome.UNSETTLED: "SGD ended short of the optimum. Raise max_iter or tol, or use LogisticRegression.",
 }
 
 
@@ -77,6 +78,7 @@ class SGDLogisticRegression(LinearClassifier):
         As in `LogisticRegression`.
     converged_ : bool
         Whether the fit is within ten times `tol` of the optimum; under `early_stopping`, whether the score settled.
+        It is False with `tol=None` and after `partial_fit`, which do not look.
     history_ : dict of arrays
         For each epoch: the "objective", the score's relative change ("gap"), the mean "loss" of the rows as they were
         met, and under `early_stopping` the "held_out_loss". `partial_fit` gives only its batch's "loss".
@@ -145,8 +147,7 @@ class SGDLogisticRegression(LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit from the start. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial."""
-        if is_dask(X):
-            raise ValueError("SGD takes its steps one after another, so fit Dask collections with LogisticRegression.")
+        _refuse_dask(X)
         return self._fit(*self._dataset(X, y, sample_weight, offset))
 
     def fit_chunks(self, chunks: Any) -> Self:
@@ -154,11 +155,11 @@ class SGDLogisticRegression(LinearClassifier):
 
         `chunks` is a list, or a function that returns a fresh iterator, of (X, y) or of dicts with `fit`'s names.
         """
-        self._check_parameters()
-        return self._fit(*self._partitioned(Chunks(chunks, thread_count(self.n_threads))))
+        return self._fit(*self._chunked(chunks))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """One pass over new rows. The first call needs `classes`. A batch that is refused changes nothing."""
+        _refuse_dask(X)
         plan, first = self._stream_plan(), "_learner" not in self.__dict__
         if first:
             known, features = self._first_classes(classes), self._first_features(X)
@@ -232,13 +233,13 @@ class SGDLogisticRegression(LinearClassifier):
     def _fit(self, data: Dataset, classes: Array) -> Self:
         stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self._held_out())
         with watcher(self.verbose, "epochs") as watch:
-            run = stochastic.fit(data, self._plan(), stopping, self.shuffle, self._seed(), watch)
+            run, outcome = stochastic.fit(data, self._plan(), stopping, self.shuffle, self._seed(), watch)
         self._store(data, classes, run.params)
         self._learner, self._started_with = vars(run.learner), self._kind()
-        self.converged_, self.n_passes_ = run.outcome is Outcome.SETTLED, data.n_passes
+        self.converged_, self.n_passes_ = outcome is Outcome.CONVERGED, data.n_passes
         self.n_iter_, self.history_ = np.array([len(run.history["loss"])], np.int32), run.history
-        if not self.converged_ and (self.tol is not None or run.outcome is not Outcome.UNSETTLED):
-            warnings.warn(WARNINGS[run.outcome], ConvergenceWarning, stacklevel=3)
+        if not self.converged_ and (self.tol is not None or outcome is not Outcome.UNSETTLED):
+            warnings.warn(WARNINGS[outcome], ConvergenceWarning, stacklevel=3)
         return self
 
     def _stream_plan(self) -> Plan:
@@ -268,3 +269,8 @@ class SGDLogisticRegression(LinearClassifier):
         if self._schema is None and (isinstance(X, np.ndarray) or sp.issparse(X)):
             return self._of_known_width(as_features(X), self.n_features_in_)
         return self._known_features(X)
+
+
+def _refuse_dask(X: Any) -> None:
+    if is_dask(X):
+        raise ValueError("SGD takes its steps one after another, so fit Dask collections with LogisticRegression.")

@@ -1,4 +1,4 @@
-"""Storage. `Dense` and `Sparse` hold features, and a `Dataset` joins them to labels, weights and offsets.
+"""Storage. Each kind of `Features` holds a matrix, and a `Dataset` joins it to labels, weights and offsets.
 
 Solvers ask a dataset for little more than a sum over its blocks and a sample of its rows.
 """

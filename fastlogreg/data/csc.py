@@ -1,6 +1,6 @@
 """A CSC matrix. It gives scores where it lies, and is converted to CSR, once, for whatever needs rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -25,8 +25,7 @@ class Csc(Sparse):
     def parts(self) -> tuple[Array, Array, Array]:  # type: ignore[override]
         return csr_parts(self.X.tocsr())
 
-    def all_scores(self, params: Array, n_threads: int) -> Array:
-        """scores[row, class], in Fortran order."""
+    def scorer(self, params: Array, n_threads: int) -> Callable[[slice], Array | None]:
         (data, indices, indptr), (n, d) = self.by_column, self.shape
 
         def add_up(shares: Iterator[slice]) -> Array:
@@ -39,4 +38,5 @@ class Csc(Sparse):
 
         shares = map_shares(add_up, d, 1 + d * THREAD_WORK // self.work, min(n_threads, 1 + self.work // THREAD_WORK))
         with np.errstate(all="ignore"):
-            return sum(shares, params[:, -1:]).T
+            known = sum(shares, params[:, -1:]).T
+        return lambda rows: known[rows].copy() if np.isfinite(known[rows]).all() else None

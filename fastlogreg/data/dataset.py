@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogreg_kernels import sigmoid, softmax
-from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
 from fastlogreg_kernels.passes import THREAD_WORK
 
 from .features import Array, Features, Frame, Moments, Result, finish_grams, new_grams
+from .sampling import spread_out, thin
 
 SCORES_PER_BLOCK = 250_000
 STRIDES = (11, 13, 17, 19, 23)  # primes, which few periods share
-GOLDEN = (5**0.5 - 1) / 2
 
 
 class Block(NamedTuple):
@@ -52,7 +51,7 @@ class Block(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Meter:
     """The work done on a dataset and on all that are derived from it."""
 
     work: int = 0
@@ -66,7 +65,7 @@ class Dataset:
     offset: Array  # empty if there is none; one column a class if multinomial
     class_totals: Array  # the weight of each class
     n_threads: int
-    tally: Tally = field(default_factory=Tally)
+    meter: Meter = field(default_factory=Meter)
     in_memory = True
 
     @cached_property
@@ -80,7 +79,7 @@ class Dataset:
 
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
         """One pass: each thread runs `task` on its own blocks. The results come in a fixed order."""
-        self.tally.work += self.features.work
+        self.meter.work += self.features.work
         if effort * self.features.work < THREAD_WORK and self._whole is not None:
             return [task(iter((self._whole,)))]
         return self.features.map_blocks(lambda rows: task(map(self.block, rows)), self.n_threads, effort, *row_limits)
@@ -102,7 +101,7 @@ class Dataset:
 
     @property
     def n_passes(self) -> float:
-        return round(self.tally.work / self.features.work, 2)
+        return round(self.meter.work / self.features.work, 2)
 
     def loss(self, params: Array) -> float:
         """The summed loss of a model, which need not be laid out as the kernels take it."""
@@ -112,7 +111,7 @@ class Dataset:
             unused = np.zeros(params.shape, order="F")
             return sum(block.add_loss_grad(params, unused) for block in blocks)
 
-        return self.sum(add_up, len(params), 1, SCORES_PER_BLOCK // len(params) + 256)
+        return self.sum(add_up, len(params), 1, most_rows(len(params)))
 
     def moments(self, frame: Frame, weigh: Callable[[Block], Array] | None = None) -> Moments:
         """The columns' moments under the row weights, times `weigh(block)` if that is given."""
@@ -149,11 +148,7 @@ class Dataset:
             return (
                 (rows, weight) if len(rows) else (self.weight.argmax(0, keepdims=True), np.array([self.total_weight]))
             )
-        size = min(size, n)
-        strata = np.arange(size)
-        jitter = strata * GOLDEN
-        jitter -= np.floor(jitter)  # never repeats, so periodic rows cannot line up with it
-        return ((strata + jitter) * (n / size)).astype(np.int64) if size < n else strata, np.full(size, n / size)
+        return spread_out(n, size := min(size, n)), np.full(size, n / size)
 
     def sample(self, size: int) -> "Dataset":
         """About `size` rows, weighted to stand for all. They are copied, unless a stride through them will do."""
@@ -185,19 +180,9 @@ class Dataset:
         return replace(self, features=self.features.take_columns(columns, self.n_threads))
 
 
-def thin(weight: Array, reach: Array, size: float, uniform: float, seed: int) -> tuple[Array, Array]:
-    """About `size` rows, drawn mostly in proportion to weight * reach, and the weight that each stands for."""
-    rows, weights = np.empty(len(weight), np.int64), np.empty(len(weight))
-    count = compiled.thin(weight, reach, size, uniform, seed * 2**0.5 % 1, rows, weights)
-    return rows[:count], weights[:count]
-
-
-def shuffled(rng: np.random.Generator, n: int, longest_run: int) -> Array:
-    """All rows in random order, but for short runs of neighbours, which memory serves faster."""
-    run = min(longest_run, 1 + n // 12_000)
-    runs, order = rng.permutation(-(-n // run)), np.empty(n, np.int64)
-    compiled.spell_out_runs(runs, run, order)
-    return order
+def most_rows(n_scores: int) -> int:
+    """In a block, so that a table of their scores stays small."""
+    return SCORES_PER_BLOCK // n_scores + 256
 
 
 def moments_of(weighted_blocks: Iterator[tuple[Features, Array]], frame: Frame) -> Moments:

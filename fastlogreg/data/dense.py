@@ -10,7 +10,6 @@ from fastlogreg_kernels.passes import COPY_WORK
 
 from .features import Array, Features, Frame, Moments, middle, padded
 
-TILE = 264  # room for the most rows that a kernel takes at once
 FEW_CLASSES = 4  # up to here, taking one class at a time beats padding them to a panel
 FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
 FUSED_COLUMNS = 512  # likewise for a Gram matrix
@@ -88,7 +87,7 @@ class Dense(Features):
         if len(params) == 1:
             return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], bends.reshape(-1))
         if len(params) <= FEW_CLASSES:
-            coef, sums, z = np.ascontiguousarray(params), np.zeros(grad.shape), np.empty((len(params), TILE))
+            coef, sums, z = np.ascontiguousarray(params), np.zeros(grad.shape), np.empty((len(params), 256))
             loss = compiled.softmax_loss_grad_few(self.X, y, weight, offset, coef, sums, bends, z)
             grad += sums
             return loss

@@ -7,6 +7,7 @@ Fortran order, as is its gradient, so that the classes of one column lie side by
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from math import isfinite
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -78,6 +79,15 @@ class Features(ABC):
     def every(self, stride: int) -> Self | None:
         """Every `stride`th row, if they can be read quickly where they lie."""
         return None
+
+    def scorer(self, params: Array, n_threads: int) -> Callable[[slice], Array | None]:
+        """A function from some rows to their scores[row, class], or to None if any is not finite."""
+
+        def scores_of(rows: slice) -> Array | None:
+            out = np.empty((rows.stop - rows.start, len(params)))
+            return out if isfinite(self.block(rows).scores(params, out)) else None
+
+        return scores_of
 
     @abstractmethod
     def block(self, rows: slice) -> Self:

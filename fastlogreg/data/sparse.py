@@ -148,6 +148,12 @@ class Sparse(Features):
         self.map_blocks(measure, n_threads, 0.25)
         return out
 
+    def median_square(self) -> float:
+        """Of a few hundred of the values that are not zero."""
+        values = self.parts[0][self.stored][:: 1 + self.n_stored // 211]
+        squares = np.sort(np.square(values[values != 0], dtype=np.float64))
+        return float(squares[len(squares) // 2]) if len(squares) else 1.0
+
     def dual_epoch(
         self, order: Array, offset: Array, state: Array, sums: Array, threshold: float, lead: float
     ) -> float:

@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from fastlogreg_kernels import sigmoid
 
 from ..data import Array, Block, Dataset
-from ..data.dataset import SCORES_PER_BLOCK
+from ..data.dataset import most_rows
 from .blas import single_threaded_blas
 from .curvature.hessian import HessianSurvey
 from .curvature.quadratic import dependent_columns
@@ -61,7 +61,7 @@ class FirthObjective:
             return Point(theta, np.inf, theta)
         whitener = dtrtri(root, lower=True)[0]
         params = self.loss.to_params(self.whole(np.vstack((theta, whitener))))
-        pull = self.loss.data.sum(partial(_pull, params), len(params), 1, SCORES_PER_BLOCK // len(params) + 256)
+        pull = self.loss.data.sum(partial(_pull, params), len(params), 1, most_rows(len(params)))
         return Point(theta, value, plain.grad[0, self.free] + root @ pull, whitener.T @ whitener)
 
 

@@ -14,7 +14,7 @@ from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_TABLE
 
 from ..data import Array, Block, Dataset, Frame
-from ..data.dataset import SCORES_PER_BLOCK
+from ..data.dataset import most_rows
 from .penalty import Penalty
 
 
@@ -111,10 +111,20 @@ class Objective:
 
         effort, min_rows = (survey.effort, survey.min_rows) if survey else (0, 1)
         effort += 0.5 + 0.5 * n_scores
-        loss, grad, findings = self.data.sum(share, effort, min_rows, SCORES_PER_BLOCK // n_scores + 256)
+        loss, grad, findings = self.data.sum(share, effort, min_rows, most_rows(n_scores))
         grad = self.in_frame(grad)
         value = loss + compiled.add_ridge(theta, self.penalty.l2, grad) + self.penalty.l1_value(theta)
         return Point(theta, value, grad, survey.finish(findings) if survey else None)
+
+    def shifted(self, point: Point) -> Point:
+        """The point with the same loss and the least penalty. Along that shift no curvature guides a method."""
+        if len(point.theta) == 1 or self.penalty.smooth:
+            return point
+        old, l2 = point.theta, self.penalty.l2
+        theta = self.penalty.clip(old - self.penalty.best_shift(old))
+        ridge = l2 * (theta - old)
+        change = 0.5 * float(np.vdot(ridge, theta + old)) + self.penalty.l1_value(theta) - self.penalty.l1_value(old)
+        return Point(theta, point.value + change, point.grad + ridge, point.findings)
 
     def repriced(self, point: Point, old: Penalty) -> Point:
         """A point that was evaluated under another penalty, as it stands under this one."""

@@ -65,6 +65,17 @@ class Penalty:
         leftwards = np.maximum(grad - np.copysign(self.l1, 0.0 - x), 0) * (x > self.lower)
         return rightwards + leftwards
 
+    def best_shift(self, x: Array) -> Array:
+        """Softmax ignores a shift common to all classes. This is the one, on kinked columns, that costs least."""
+        n, ranked = len(x), np.sort(x, axis=0)
+        low, high = ranked[(n - 1) // 2], ranked[n // 2]
+        shift = np.where(np.abs(low) < np.abs(high), low, high) * (self.l1 > 0)
+        if (ridged := self.kinked & (self.l2 > 0)).any():
+            # The minimum lies at a kink, or at that of one of the n + 1 parabolas between: at the median of them all.
+            vertices = x.mean(axis=0)[ridged] + np.linspace(-1, 1, n + 1)[:, None] * (self.l1[ridged] / self.l2[ridged])
+            shift[ridged] = np.median(np.vstack((x[:, ridged], vertices)), axis=0)
+        return np.clip(shift, ranked[-1] - self.upper, ranked[0] - self.lower)
+
     def face(self, x: Array, slope: Array) -> tuple[Array, Array]:
         """The bounds of the region around `x`, on its downhill side, in which the objective is smooth."""
         side = np.where(x == 0, -slope, x)

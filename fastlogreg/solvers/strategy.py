@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ..data import Array, Dataset
 from .costs import ITERATION_WORK, NEWTON_UNKNOWNS, hessian_rows, newton_cost, pass_work
 from .curvature.hessian import HessianSurvey
 from .goal import DEFAULT_TOL, Goal, Solution, Start, Status, Watcher
@@ -19,6 +20,7 @@ from .objective import Objective
 FEW_UNKNOWNS = 1000  # up to here the gap is also limited in absolute terms
 EASY_PASSES = 25  # what L-BFGS needs when all goes well
 STIFFEST = 150  # beyond this, dual ascent needs more epochs than L-BFGS needs passes
+LOYALTY = 500  # the steps that L-BFGS gets when it is asked for, before Newton's method may take over
 SAMPLE_RATIO = 16
 
 
@@ -49,7 +51,7 @@ def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str 
         solution, start = _try_dual_ascent(objective, goal)
         if solution:
             return solution
-    if start is None and not objective.data.in_memory:
+    if not objective.data.in_memory and (start is None or len(objective.data.y) == objective.n_rows):
         start = _start_from_sample(objective, goal, solver)
     if large and objective.n_columns > 100 and objective.penalty.l1.any():
         theta = start.theta if start else objective.null_theta()
@@ -75,17 +77,16 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
         return descend(objective, GradientDescent(objective), start, goal)
     if solver == "sdca":  # its state belongs to the rows, so coefficients give it no start
         return sdca.DualAscent(objective).solve(goal, patient=True)
-    cost = np.inf if solver == "lbfgs" else 0 if goal.polish else newton_cost(objective)
+    cost = 0 if goal.polish else newton_cost(objective)
     # Kinks slow L-BFGS badly on dense, correlated columns. On sparse ones they slow Newton's subproblem more.
     mostly_zeros = objective.data.features.row_size < 0.2 * objective.n_columns
-    easy = EASY_PASSES + 100 / objective.shape[0] * ITERATION_WORK / (
-        pass_work(objective) + 2 * ITERATION_WORK
-    )  # with the setting up of its preconditioner
+    setting_up = 100 / objective.shape[0] * ITERATION_WORK / (pass_work(objective) + 2 * ITERATION_WORK)
+    easy = EASY_PASSES + setting_up
     costly = cost > easy * (1 if objective.penalty.smooth else 0.5 if mostly_zeros else 5)
-    if cost == np.inf or (solver == "auto" and costly and start.hessian is None):
+    if cost == np.inf or solver == "lbfgs" or (solver == "auto" and costly and start.hessian is None):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
         lbfgs = LBFGS(objective, start.method)
-        solution = descend(objective, lbfgs, start, goal, patience=cost)
+        solution = descend(objective, lbfgs, start, goal, patience=max(cost, LOYALTY * (solver == "lbfgs")))
         if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted or cost == np.inf:
             return solution._replace(method=lbfgs)
         start = Start(solution.theta)
@@ -106,9 +107,8 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
     informative = size * (1 - counts.max() / counts.sum())
     if informative < 2 * objective.size or not (sample := data.sample(size)).class_totals.all():
         return Start(objective.null_theta())
-    # A weak prior keeps a level that the sample barely sees from running away.
     row_weight = data.total_weight / size
-    smaller = objective.with_data(sample, np.append(np.full(objective.n_columns, 0.2 * row_weight), 0))
+    smaller = objective.with_data(sample, row_weight * _weak_prior(objective, sample))
     # The sample's own optimum is half a row's weight from the true one for each unknown, so go little closer.
     goal = Goal(1.0, 0.2 * objective.size * row_weight, max_iter=30)
     theta, _, _, hessian, *_ = minimize(smaller, None, goal, solver)
@@ -118,3 +118,11 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
         share = min(hessian_rows(objective) / smaller.n_rows, 1)
         hessian = smaller.evaluate(theta, HessianSurvey(smaller, share, None)).findings
     return Start(theta, hessian._replace(theta=None, thinning=hessian.thinning * objective.n_rows / smaller.n_rows))
+
+
+def _weak_prior(objective: Objective, sample: Dataset) -> Array:
+    """An L2 penalty, in rows, that keeps a column that the sample barely sees from running away."""
+    prior, rare = np.full(objective.n_columns, 0.2), objective.frame.unit[:-1] == 1
+    if rare.any():  # the frame's few rows missed these columns, so their values may be of any size
+        prior[rare] *= np.maximum(sample.moments(objective.frame).span[rare], 1)
+    return np.append(prior, 0)

@@ -11,7 +11,8 @@ from fastlogreg_kernels.checks import NO_VECTOR
 
 from ..dataset import moments_of
 from ..features import Array, Features, Frame, Moments
-from ..inputs import as_array, as_features, as_table, as_weights, encode_labels, refuse_non_finite
+from ..inputs import as_array, as_features, as_table, as_weights, refuse_non_finite
+from ..labels import encode_labels
 from ..tables.schema import Schema, learn_part, merge
 from ..tables.table import as_frame, is_table
 from .reading import Chunk

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import accuracy_score
 
 from ..dataset import combine
 from ..features import Array, Result
@@ -64,8 +65,9 @@ def predict_lazily(predict: Callable[[Any, Any], Array], X: Any, offset: Any, ex
 def accuracy(predict: Callable[[Any, Any], Array], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
     def count(chunk: Chunk) -> tuple[float, float]:
         weight = as_weights(chunk.sample_weight, n := chunk.X.shape[0])
-        weight = weight if len(weight) else np.ones(n)
-        return weight @ (predict(chunk.X, chunk.offset) == np.ravel(chunk.y)), weight.sum()
+        weight, found = weight if len(weight) else np.ones(n), predict(chunk.X, chunk.offset)
+        right = accuracy_score(chunk.y, found, sample_weight=weight, normalize=False) if weight.any() else 0
+        return right, weight.sum()
 
     right, total = DaskPartitions(X, y, sample_weight, offset).sum(lambda chunk: chunk, count) or (np.nan, 1)
     return float(right / total)

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 import scipy.sparse as sp
 
-from ..dataset import Block, Dataset, Tally, combine
+from ..dataset import Block, Dataset, Meter, combine
 from ..dense import Dense
 from ..features import Array, Features, Result
-from ..inputs import as_features, as_offsets, as_table, as_weights, encode_labels, weigh_classes
+from ..inputs import as_features, as_offsets, as_table, as_weights, weigh_classes
+from ..labels import encode_labels
 from ..limits import check_size
 from ..sparse import Sparse
 from ..tables.encoding import encode
@@ -92,12 +93,12 @@ class Partitioned(Dataset):
 
     def __init__(self, source: Source, decoder: Decoder, outline: Outline, totals: Array, kept: Dataset) -> None:
         """`kept` is a bounded sample that stands for all the rows, and lends them its labels and offsets."""
-        super().__init__(cast(Features, outline), kept.y, kept.weight, kept.offset, totals, kept.n_threads, kept.tally)
+        super().__init__(cast(Features, outline), kept.y, kept.weight, kept.offset, totals, kept.n_threads, kept.meter)
         self.source, self.decoder, self.outline, self.kept = source, decoder, outline, kept
-        self.seen: list[Checksum] = []
+        self.seen: list[Checksum] = []  # holds the latest, and is shared with every view of these partitions
 
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
-        self.tally.work += self.features.work
+        self.meter.work += self.features.work
         found = self.source.sum(self.decoder.decode, partial(_run, task, effort, row_limits))
         findings, sums = found or (None, None)
         self.seen[-1] = self.seen[-1].verify(sums)
@@ -130,7 +131,7 @@ class Partitioned(Dataset):
 
     def _with(self, decoder: Decoder, outline: Outline, kept: Dataset) -> "Partitioned":
         other = Partitioned(self.source, decoder, outline, self.class_totals, kept)
-        other.seen, other.tally = self.seen, self.tally
+        other.seen, other.meter = self.seen, self.meter
         return other
 
 
@@ -158,7 +159,7 @@ def as_partitioned(
     check_size(cast(Features, outline), len(totals))
     data = Partitioned(source, decoder, outline, totals, kept)
     data.seen.append(census.checksum)
-    data.tally = Tally(work)  # the sample is in memory, so reading it does not count
+    data.meter = Meter(work)  # the sample is in memory, so reading it does not count
     return data, census.labels[present]
 
 

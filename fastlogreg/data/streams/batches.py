@@ -8,7 +8,8 @@ from sklearn.utils.validation import column_or_1d
 from fastlogreg_kernels.checks import NO_VECTOR
 
 from ..features import Array, Features
-from ..inputs import as_offsets, as_weights, encode_labels
+from ..inputs import as_offsets, as_weights
+from ..labels import encode_labels
 from ..tables.schema import Schema
 from .stepping import Rows
 

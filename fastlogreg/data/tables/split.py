@@ -20,10 +20,7 @@ class Split(Sparse):
     def __init__(self, dense: Dense, columns: Array, rest: Sparse) -> None:
         """`dense` holds these `columns`. `rest` has the full width, and stores nothing in them."""
         self.dense, self.columns, self.rest = dense, columns, rest
-        self.shape = rest.shape
-        self.n_stored = rest.n_stored + dense.X.size
-        self.stored = slice(0, self.n_stored)
-        self.row_size = rest.row_size + dense.row_size
+        self._measure(rest.shape, slice(0, rest.n_stored + dense.X.size))
         self.work = 2 * (rest.work + dense.work)
         self.product_cost = dense.product_cost + (6 + 2 * rest.row_size) / self.row_size
 

@@ -143,11 +143,8 @@ def _is_numeric_pandas(X: Any) -> bool:
 
 
 def _names(labels: list[Any]) -> Sequence[Name]:
-    """Empty if the labels are neither text nor whole numbers, so that columns go by their positions."""
-    if any(isinstance(label, str) for label in labels):
-        names: list[Name] = [str(label) for label in labels]
-    else:
-        names = [int(label) for label in labels] if all(isinstance(label, Integral) for label in labels) else []
+    numbered = all(isinstance(label, Integral) for label in labels)
+    names: list[Name] = [int(label) if numbered else str(label) for label in labels]
     if len(set(names)) < len(names):
         raise ValueError("X has two columns of the same name. Rename one.")
     return names

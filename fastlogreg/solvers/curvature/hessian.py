@@ -15,8 +15,8 @@ import numpy as np
 from fastlogreg_kernels.checks import NO_VECTOR
 
 from ...data import Array, Block, Frame
-from ...data.dataset import thin
 from ...data.features import finish_grams, new_grams
+from ...data.sampling import thin
 from ..costs import gram_work
 from ..objective import Objective
 

@@ -1,6 +1,6 @@
 """A cheap approximation to the inverse Hessian, for many unknowns.
 
-Each column's mean and curvature are exact, from all rows. Only their correlations come from a sample.
+Each column's mean and curvature come from all rows, and only their correlations from a sample.
 """
 
 from collections.abc import Iterator
@@ -23,17 +23,20 @@ FLATTEST = 1e-13
 class Findings(NamedTuple):
     moments: Moments  # under each row's curvature, averaged over the classes
     by_class: Array  # the curvature of each class
-    class_sums: Any  # with many classes, the columns' raw sums under the curvature of each
+    class_sums: Any  # if multinomial, the columns' raw sums under the curvature of each class
+    class_squares: Any  # and if the survey was thorough, their squares in the frame
 
 
 class MomentSurvey:
     effort, min_rows = 2.0, 1
 
-    def __init__(self, objective: Objective) -> None:
-        self.frame, self.n_scores = objective.frame, objective.shape[0]
+    def __init__(self, objective: Objective, thorough: bool = False) -> None:
+        """Unless `thorough`, which reads each block once more for every class, classes share a column's spread."""
+        self.frame, self.n_scores, self.thorough = objective.frame, objective.shape[0], thorough
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Findings:
         by_class, class_sums = np.zeros(self.n_scores), None
+        squares = np.zeros((self.n_scores, len(self.frame.unit) - 1)) if self.thorough and self.n_scores > 1 else None
 
         def weighted() -> Iterator[tuple[Features, Array]]:
             nonlocal class_sums
@@ -44,10 +47,13 @@ class MomentSurvey:
                     by_row = np.zeros((len(block.y), padded(self.n_scores)))
                     by_row[:, : self.n_scores] = curvature.T
                     class_sums = block.features.add_transposed(by_row, class_sums)
+                if squares is not None:
+                    for line, own in zip(squares, curvature, strict=True):
+                        line += moments_of(iter([(block.features, own)]), self.frame).squares
                 yield block.features, curvature.mean(axis=0)
 
         moments = moments_of(weighted(), self.frame)
-        return Findings(moments, by_class, class_sums)
+        return Findings(moments, by_class, class_sums, squares)
 
     def finish(self, found: Findings) -> Findings:
         return found
@@ -61,7 +67,7 @@ class Preconditioner:
     def update(self, findings: Findings, slope: Array, free: Array | None) -> None:
         """Follow new curvature. Only `free` columns will move together."""
         objective, l2 = self.objective, self.objective.penalty.l2[:-1]
-        (centre, unit), (moments, by_class, class_sums) = objective.frame, findings
+        (centre, unit), (moments, by_class, class_sums, class_squares) = objective.frame, findings
         total, by_class = moments.total + 1e-300, by_class[:, None] + 1e-300
         mean = moments.sums * (unit[-1] / total)
         spread = np.maximum(moments.squares - mean * moments.sums, 1e-13 * moments.squares)
@@ -76,8 +82,12 @@ class Preconditioner:
         share = spread / (spread + l2 + 1e-300)
         # A kink ends any long step along collinear columns, so with kinks do not propose one.
         self.solve = self.correlation.solver(share if free is None else 0.97 * share * free[:-1])
-        shares = np.maximum(by_class / total, 1e-6) if by_class.max() > 2 * by_class.min() else np.ones((1, 1))
-        self.diagonal = np.append(shares * spread + l2, shares * total, axis=1)
+        alike = class_squares is None and by_class.max() < 2 * by_class.min()
+        shares = np.ones((1, 1)) if alike else np.maximum(by_class / total, 1e-6)
+        spreads = shares * spread
+        if class_squares is not None:  # a heavy-tailed column can bend one class far less than another
+            spreads = np.maximum(class_squares - by_class * self.mean**2, 1e-6 * spreads)
+        self.diagonal = np.append(spreads + l2, shares * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
         # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.
         self.scale = np.maximum(self.diagonal, np.abs(self.centred(slope)).max(axis=0) * self.span / 4) ** -0.5

@@ -48,7 +48,7 @@ class KinkedQuadratic:
 
     def __init__(self, hessian: Array, grad: Array, theta: Array, penalty: Penalty) -> None:
         self.hessian, self.penalty, self.n_scores = hessian, penalty.tiled(len(theta)), len(theta)
-        self.start = theta.reshape(-1)
+        self.by_column, self.start = penalty, theta.reshape(-1)
         self.x, self.grad = self.start.copy(), grad.reshape(-1).copy()
 
     def minimize(self, exact: bool) -> bool:
@@ -79,13 +79,8 @@ class KinkedQuadratic:
         return 1e-28 * float(self.hessian.diagonal() @ (1 + self.x * self.x))
 
     def _shift_classes(self) -> None:
-        """The loss ignores a shift common to all classes, and under L1 alone the best shift is a median."""
-        table, penalty = self.x.reshape(self.n_scores, -1), self.penalty
-        size, ranked = table.shape[1], np.sort(table, axis=0)
-        low, high = ranked[(self.n_scores - 1) // 2], ranked[self.n_scores // 2]
-        shift = np.where(np.abs(low) < np.abs(high), low, high) * ((penalty.l1 > 0) & (penalty.l2 == 0))[:size]
-        shift = np.clip(shift, ranked[-1] - penalty.upper[:size], ranked[0] - penalty.lower[:size])
-        if shift.any():
+        table = self.x.reshape(self.n_scores, -1)
+        if (shift := self.by_column.best_shift(table)).any():
             table -= shift
             self.grad -= self.hessian @ np.tile(shift, self.n_scores)
 

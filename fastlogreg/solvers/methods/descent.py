@@ -38,6 +38,7 @@ def descend(objective: Objective, method: Method, start: Start, goal: Goal, pati
     fading, first = FadingRows(objective), len(goal.history)
     best_gap, best_value, idle = np.inf, np.inf, 0
     while True:
+        point = objective.shifted(point)
         target, required = goal.wanted(point.value), goal.required(point.value)
         proposal = method.propose(point, goal)
         gap = proposal.gap

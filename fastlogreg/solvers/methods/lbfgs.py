@@ -14,6 +14,7 @@ from ..objective import Objective, Point
 from .descent import Proposal
 
 OUTDATED = 1.25  # the curvature is measured again once the objective has fallen by this factor
+SLOW = 40  # or after this many steps, and from then on thoroughly
 
 
 class LBFGS:
@@ -24,6 +25,7 @@ class LBFGS:
         self.preconditioner: Preconditioner = earlier.preconditioner if earlier else Preconditioner(objective)
         self.measured_value: float = earlier.measured_value if earlier else np.inf
         self.age: int = earlier.age if earlier else 0
+        self.n_steps = 0
         self.previous: Point | None = None
         self.preconditioner.objective = objective
         self.informed = bool(earlier and self.age < 20 and self.preconditioner.suits(self.penalty))
@@ -34,9 +36,9 @@ class LBFGS:
                 self.secants.order.clear()
             informed, self.informed, self.previous = self.informed, False, None
             return None if informed else MomentSurvey(self.objective)
-        outdated = self.age > 40 or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
+        outdated = self.age > SLOW or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
         doubted = proposal.moves is not None  # the gap looked small enough, and yet the descent goes on
-        return MomentSurvey(self.objective) if outdated or doubted else None
+        return MomentSurvey(self.objective, self.n_steps > SLOW) if outdated or doubted else None
 
     def propose(self, point: Point, goal: Goal) -> Proposal:
         theta, preconditioner = point.theta, self.preconditioner
@@ -51,7 +53,7 @@ class LBFGS:
         if self.previous is not None:
             self.secants.add(self.previous, point)
         self.previous = point
-        self.age += 1
+        self.age, self.n_steps = self.age + 1, self.n_steps + 1
         gap = preconditioner.gap_bound(theta, slope, free)
 
         if bounds is None or free is None:

@@ -1,8 +1,10 @@
 """Stochastic dual coordinate ascent, for sparse rows that are short next to the L2 penalty.
 
 Its rate depends on the rows' lengths alone, so it is blind to the correlations between words or one-hot levels
-that slow other methods. It stops on the duality gap. The unpenalised intercept is the multiplier of a constraint
-on the dual. See Shalev-Shwartz and Zhang (2016), "Accelerated proximal stochastic dual coordinate ascent", and
+that slow other methods. It stops on the duality gap, and under L1 on the KKT residuals too. The unpenalised
+intercept is the multiplier of a constraint on the dual.
+
+See Shalev-Shwartz and Zhang (2016), "Accelerated proximal stochastic dual coordinate ascent", and
 for the threads Ma et al. (2015), "Adding vs. averaging in distributed primal-dual optimization".
 """
 
@@ -14,13 +16,14 @@ from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.threads import map_shares
 
 from ...data import Array, Sparse
-from ...data.dataset import shuffled
 from ...data.features import aligned_zeros, padded
+from ...data.sampling import shuffled
 from ..goal import Goal, Solution, Status
 from ..objective import Objective
 
 OVER_RELAXATION = 1.8
 ROUNDS = 6  # times in an epoch that threads pool their work
+UNEVEN = 20  # the most by which the values' mean square may exceed their median square
 SLOW = 0.6  # three epochs that leave this much of the gap end an attempt
 
 
@@ -66,6 +69,8 @@ class DualAscent:
         stiffness[:] = self.pull * (lengths + self.lead) / OVER_RELAXATION
         self.beliefs[:] = self._labels()
         self.stiffness = float(stiffness.mean())  # the epochs needed grow in proportion
+        if self.borrowed and typical > UNEVEN * data.features.row_size * data.features.median_square():
+            self.stiffness = np.inf  # the L2 that a few large columns call for would hold back all the others
 
     def solve(self, goal: Goal, patient: bool) -> Solution:
         """Unless `patient`, give up as soon as progress is slow."""
@@ -96,7 +101,7 @@ class DualAscent:
 
     def _epoch(self, order: Array) -> float:
         """Visit every row, and return about what the duality gap was meanwhile."""
-        self.objective.data.tally.work += self.features.work
+        self.objective.data.meter.work += self.features.work
         self.intercepts += self.lead * self.imbalance
         before = self.intercepts.copy()
         if self.borrowed:
@@ -146,9 +151,12 @@ class DualAscent:
     def _drift(self, params: Array) -> float:
         """What may be left to gain from the moves that the intercepts and the centre have yet to make."""
         drift = 3 * self.lead * self.imbalance @ self.imbalance
-        if self.borrowed:  # these moves are the residuals of the KKT conditions, in every column
-            coef = params[:, :-1]
-            drift += ((self.borrowed * coef - self.centre) ** 2 * (3 + 10 * np.abs(coef) / self.threshold)).sum()
+        if self.borrowed:
+            # These moves are the residuals of the KKT conditions. However stiff the borrowed L2 makes a column, one
+            # that is pulled past its threshold may have a whole unit of the frame to go.
+            coef, unit = params[:, :-1], self.objective.frame.unit[:-1]
+            room = 10 * np.abs(coef) + 3 * unit
+            drift += ((self.borrowed * coef - self.centre) ** 2 * (3 + room / self.threshold)).sum()
         return self.l2 * float(drift)
 
     def _dual_value(self, params: Array) -> float:

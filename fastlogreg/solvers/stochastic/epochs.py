@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr
 
 from ...data import Array, Dataset
-from ...data.dataset import Tally, shuffled
+from ...data.dataset import Meter
+from ...data.sampling import shuffled
 from ...data.streams.stepping import Rows
 from ..goal import Watcher
 from .learner import Learner, Plan
@@ -27,18 +26,12 @@ class Stopping(NamedTuple):
     held_out: float  # the fraction of the rows that decides when to stop; 0 for the objective
 
 
-class Outcome(Enum):
-    SETTLED = auto()
-    UNSETTLED = auto()
-    DIVERGED = auto()
-    MISLED = auto()  # by partitions that are sorted by label
-
-
 class Run(NamedTuple):
-    learner: Learner
+    learner: Learner  # left at `params`
     params: Array
-    value: float  # the objective at `params`, as a mean over the rows
-    outcome: Outcome
+    value: float  # the objective there, as a mean over the rows
+    settled: bool
+    totals: Array  # the weight of each class in each part
     history: dict[str, Array]
 
 
@@ -46,7 +39,7 @@ class Part:
     """A dataset, or one chunk of it, split into the rows to learn from and those held out."""
 
     def __init__(self, data: Dataset, held_out: float = 0.0, seed: int = 0) -> None:
-        self.data = replace(data.canonical(), tally=Tally())  # a pass over all parts is counted once, as a whole
+        self.data = replace(data.canonical(), meter=Meter())  # a pass over all parts is counted once, as a whole
         self.held: Dataset | None = None
         self.n_rows = len(data.y)
         self.is_held = np.empty(0, bool)
@@ -101,38 +94,22 @@ def run_epochs(data: Dataset, plan: Plan, stopping: Stopping, shuffle: bool, see
         if watch:
             watch(value, records[-1][1] * value)
     learner.damping = 1.0  # for the new rows of a later partial_fit
-
-    outcome = Outcome.SETTLED if stale == stopping.patience else Outcome.UNSETTLED
-    # The class shares alone are a model that any fit should match, if an intercept can express them.
-    total = totals.sum(axis=0)
-    limit = 1.1 * total.sum() * entr(total / total.sum()).sum()
-    if kept_value * learner.n_rows > limit and (len(data.offset) or not plan.fit_intercept):
-        limit = 1.1 * _losses(parts, np.zeros_like(kept))[0]
-    if _is_sorted(totals, learner.n_rows):
-        outcome = Outcome.MISLED
-    elif not kept_value * learner.n_rows <= limit:
-        outcome = Outcome.DIVERGED
-    names = ["objective", "gap", "loss"] + ["held_out_loss"] * bool(stopping.held_out)
-    return Run(learner, kept, kept_value, outcome, dict(zip(names, np.array(records).T.copy(), strict=False)))
+    if kept is not params:
+        learner.move_to(kept)
+    history = dict(zip(("objective", "gap", "loss", "held_out_loss"), np.array(records).T.copy(), strict=True))
+    if not stopping.held_out:
+        del history["held_out_loss"]
+    return Run(learner, kept, kept_value, stale == stopping.patience, totals, history)
 
 
 def _parts_of(data: Dataset, held_out: float, seed: int) -> Parts:
     whole = [Part(data, held_out, seed)] if data.in_memory else []
 
     def parts() -> Iterable[Part]:
-        data.tally.work += data.features.work
+        data.meter.work += data.features.work
         return whole or (Part(each, held_out, own) for own, each in enumerate(data.partitions(), seed))
 
     return parts
-
-
-def _is_sorted(totals: Array, n_rows: int) -> bool:
-    """Whether most weight lies in sizeable parts that are under half as mixed as the whole, by Gini impurity."""
-    weights = totals.sum(axis=1) + 1e-300
-    shares = weights / weights.sum()
-    mixed = 1 - ((totals / weights[:, None]) ** 2).sum(axis=1)
-    whole = 1 - ((totals.sum(axis=0) / weights.sum()) ** 2).sum()
-    return bool(shares[(mixed < whole / 2) & (shares * n_rows * whole > 20)].sum() > 0.5)
 
 
 def _next_damping(damping: float, gain: float, jitter: float, stale: bool) -> float:
@@ -157,10 +134,15 @@ def _first_pass(parts: Parts, plan: Plan, seed: int, has_offset: bool) -> tuple[
         raise ValueError("A class has no rows left to learn from. Lower validation_fraction.")
     learner.adapt(plan)
     if plan.fit_intercept and plan.eta0 is None and not has_offset:
-        logs, start = np.log(total), np.zeros((learner.n_scores, len(learner.state)))
-        start[:, -1] = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
-        learner.move_to(start)
+        learner.move_to(blind_params(total, len(learner.state)))
     return learner, np.array(totals), held_weight
+
+
+def blind_params(class_totals: Array, size: int) -> Array:
+    """The model that knows only the shares of the classes."""
+    logs = np.log(class_totals)
+    intercepts = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
+    return np.column_stack((np.zeros((len(intercepts), size - 1)), intercepts))
 
 
 def _epoch(parts: Parts, learner: Learner, rng: np.random.Generator | None) -> float:

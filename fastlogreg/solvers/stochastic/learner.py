@@ -16,9 +16,9 @@ from ...data.features import aligned_zeros
 from ...data.streams.stepping import Rows
 
 INERTIA, SCALE, SUMS = range(3)
-ROWS, CLOCK, AVERAGED, CLOCK_LAG, RATE, FADE, L1, L2 = range(8)
-PIVOT, WEIGHT, SUM, SQUARES, CENTRE, SHARE = 0, 1, 2, 3, 6, 7
-BATCH = 8
+ROWS, CLOCK, AVERAGED, CLOCK_LAG, RATE, FADE, L1, L2, HAS_INTERCEPT, ROWS_A_STEP = range(10)
+PIVOT, WEIGHT, SUM, SQUARES, LOW, HIGH, CENTRE, SHARE = range(8)
+BATCH = 8  # the rows of one step
 
 FIRST_STEP = 4.0  # over the mean squared length of a row
 LATE_STEP = 6.0  # over the root of the rows stepped through

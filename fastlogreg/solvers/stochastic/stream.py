@@ -1,6 +1,6 @@
 """One batch of a stream, whose rows are seen only once."""
 
-from math import log
+from math import inf, log
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def learn_batch(learner: Learner, rows: Rows, plan: Plan, shuffle: bool) -> tupl
         learner.forget()  # or else the penalty owed would slow the steps
     loss = learner.step_through(rows, order)
     if plan.eta0 is None:
-        return loss / n, False
+        return loss / n, not loss < inf
     blind = (learner.weight - before) * (log(max(learner.n_scores, 2)) + np.abs(rows.offset).max(initial=0))
     learner.excess = max(learner.excess + (loss - 2 * blind) * learner.n_rows / learner.weight, 0)
     if diverged := learner.excess > EXCESS_LOSS:

@@ -111,7 +111,7 @@ def softmax_loss_grad_few(
     X: Matrix, y: Vector, weight: Vector, offset: Table, coef: Table, grad: TableOut, proba: TableOut, z: TableOut
 ) -> float:
     """As `softmax_loss_grad_dense`, for too few classes to fill a panel. Here it is `coef[class, column]`."""
-    n, d, step = X.shape[0], X.shape[1], tile_rows(X)
+    n, d, step = X.shape[0], X.shape[1], min(tile_rows(X), z.shape[1])
     loss: float = 0.0
     for first in range(0, n, step):
         rows = min(step, n - first)
