@@ -253,3 +253,21 @@ def test_an_id_as_the_label_is_refused_with_its_size(dtype):
 def test_too_many_columns_are_refused_with_their_size():
     with pytest.raises(ValueError, match="would need 24,000 GB"):
         LogisticRegression().fit(sp.csr_array((200, 10**12)), Y)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, pd.Series, pl.Series])
+def test_dates_as_labels(hold):
+    dates = np.array(["2020-01-01", "2021-01-01"], "M8[us]")[Y]
+    model = LogisticRegression().fit(X, hold(dates))
+    assert model.score(X, hold(dates)) == LogisticRegression().fit(X, Y).score(X, Y)
+    dates[7] = np.datetime64("NaT")
+    with pytest.raises(ValueError, match="missing label"):
+        model.fit(X, hold(dates))
+
+
+@pytest.mark.parametrize("n_common", [2, 12])
+def test_a_text_label_that_occurs_once_among_many(n_common):
+    y = np.array(list("bcdefghijklm"))[np.arange(5000) % n_common]
+    y[1] = "a"
+    model = LogisticRegression().fit(np.arange(5000)[:, None] % 3, y)
+    assert model.classes_.tolist() == sorted(set(y))

@@ -118,10 +118,10 @@ def test_a_given_step_is_the_textbook_update(learning_rate, average):
     X, y = make_dense(200, 5)
     A, path = np.column_stack([X, np.ones(200)]), [np.zeros(6)]
     for t in range(200):
-        step = 0.1 if learning_rate == "constant" else 0.1 / np.sqrt(t + 1)
+        step = 0.03 if learning_rate == "constant" else 0.03 / np.sqrt(t + 1)
         path.append(path[-1] - step * (expit(A[t] @ path[-1]) - y[t]) * A[t])
     expected = np.average(path[1:], axis=0, weights=2 * np.arange(200) + 1) if average else path[-1]
-    settings = {"alpha": 0, "eta0": 0.1, "learning_rate": learning_rate, "average": average, "shuffle": False}
+    settings = {"alpha": 0, "eta0": 0.03, "learning_rate": learning_rate, "average": average, "shuffle": False}
     for model in (sgd(max_iter=1, tol=None, **settings).fit(X, y), stream(sgd(**settings), X, y, 7)):
         np.testing.assert_allclose(np.append(model.coef_, model.intercept_), expected, rtol=1e-10)
 
@@ -313,3 +313,32 @@ def test_tables_in_fits_chunks_and_streams():
     for model in (fitted, chunked, streamed):
         assert model.term_names_.tolist() == ["age", "age[missing]", "town[a]", "town[b]", "town[c]"]
         assert np.abs(model.predict_proba(table[["town", "age"]]) - exact.predict_proba(table)).mean() < 0.02
+
+
+def test_a_fit_that_settles_on_its_last_epoch_is_checked():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = sgd(max_iter=sgd().fit(X, y).n_iter_[0]).fit(X, y)
+    assert model.converged_
+    assert excess(model, X, y) < 1e-3
+
+
+def test_divergence_on_sorted_rows_is_reported_without_scoring():
+    X, y = make_dense(20_000, 5, spread=0.5)
+    order = np.argsort(y)
+    with pytest.warns(ConvergenceWarning, match="worse than"):
+        sgd(shuffle=False, tol=None, max_iter=3, average=False).fit(X[order], y[order])
+
+
+def test_partial_fit_goes_on_from_the_epoch_that_was_kept():
+    X, y = make_dense(600, 150)
+    model = sgd(alpha=0, early_stopping=True).fit(X, y)
+    kept = model.predict_proba(X)
+    model.set_params(early_stopping=False).partial_fit(X[:1], y[:1], sample_weight=[0])
+    np.testing.assert_allclose(model.predict_proba(X), kept, atol=1e-6)
+
+
+def test_the_check_reads_small_chunks_no_more():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = sgd().fit_chunks([(X[:300], y[:300]), (X[300:], y[300:])])
+    assert excess(model, X, y) < 1e-3
+    assert model.n_passes_ <= 2 * model.n_iter_[0] + 4

@@ -260,3 +260,14 @@ def test_whole_number_labels_match_by_name_too():
     model = LogisticRegression().fit(frame, y)
     np.testing.assert_array_equal(model.predict_proba(frame[[20, 10]]), model.predict_proba(frame))
     np.testing.assert_allclose(model.predict_proba(X), model.predict_proba(frame))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[0.5, 1.5, 2.5], pd.date_range("2020-01-01", periods=3), pd.MultiIndex.from_product([["a"], list("xyz")])],
+)
+def test_columns_with_any_labels_match_by_name(labels):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(200, 3)), columns=labels)
+    model = LogisticRegression().fit(frame, frame.iloc[:, 0] + rng.logistic(size=200) > 0)
+    assert_array_equal(model.predict_proba(frame.iloc[:, ::-1]), model.predict_proba(frame))

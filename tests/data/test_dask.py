@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings(
 @pytest.fixture(scope="module", autouse=True)
 def client(backend):
     options = {"host": "127.0.0.1", "dashboard_address": None, "env": {"FASTLOGREG_BACKEND": backend}}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its status pages would want a fixed port
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         yield client
 
@@ -95,5 +96,15 @@ def test_labels_stay_in_line_through_file_fusion_and_shuffles(tmp_path, schedule
             model = LogisticRegression().fit(parts[list("abcdefgh")], parts["y"])
             assert gap(model, X, y) < 1e-6
             assert model.score(parts[list("abcdefgh")], parts["y"]) == model.score(frame, y)
-    with pytest.raises(ValueError, match="LogisticRegression"):
-        SGDLogisticRegression().fit(parts[["a"]], parts["y"])
+    for call in SGDLogisticRegression().fit, SGDLogisticRegression().partial_fit:
+        with pytest.raises(ValueError, match="LogisticRegression"):
+            call(parts[["a"]], parts["y"])
+
+
+def test_more_partitions_than_the_client_adds_up():
+    X, y = make_dense(4000, 3)
+    parts = da.from_array(X, (100, -1))
+    model = LogisticRegression().fit(parts, np.array(["no", "yes"])[y])
+    assert gap(model, X, y) < 1e-6
+    with pytest.raises((ValueError, TypeError), match=r"[Mm]ix|same type"):
+        model.score(parts, y)

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression as Peer
 
 from fastlogreg import LogisticRegression
+from fastlogreg.solvers.penalty import Penalty
 from reference import kkt_violation, make_dense, make_labels, make_sparse, objective, real_data
 
 
@@ -118,3 +119,40 @@ def test_collinear_one_hot_columns_do_not_stall_lbfgs():
     X = sp.hstack([sp.eye_array(levels, format="csr")[rng.integers(levels, size=2000)] for levels in (5, 5, 5, 700)])
     model = LogisticRegression(l1_ratio=1, solver="lbfgs").fit(X, make_labels(rng, X, 7))
     assert model.n_passes_ < 500
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+@pytest.mark.parametrize("n_large", [1, 4])
+def test_a_timestamp_beside_many_levels_does_not_freeze_the_fit(l1_ratio, n_large):
+    rng = np.random.default_rng(0)
+    level, x = rng.integers(1500, size=6000), rng.normal(size=6000)
+    y = 3 * rng.normal(size=1500)[level] + 4 * x + rng.logistic(size=6000) > 0
+    clean = sp.hstack([sp.eye_array(1500, format="csr")[level], x[:, None]], "csr")
+    X = sp.hstack([clean, 1.7e9 + rng.uniform(0, 86400, (6000, n_large))], "csr")
+    with_times, without = (LogisticRegression(l1_ratio=l1_ratio).fit(data, y) for data in (X, clean))
+    assert with_times.converged_
+    assert with_times.history_["objective"][-1] <= without.history_["objective"][-1] * (1 + 1e-6)
+    assert with_times.score(X, y) > 0.8
+
+
+@pytest.mark.parametrize("classes", [3, 4, 7])
+def test_the_common_shift_costs_least(classes):
+    rng = np.random.default_rng(classes)
+    x, lower = rng.normal(1, 1, (classes, 200)), rng.choice([-np.inf, -3.0], 200)
+    penalty = Penalty(rng.choice([0, 0.3, 5], 200), rng.choice([0.1, 2], 200), lower, np.full(200, np.inf))
+
+    def cost(shift):
+        moved = x - shift
+        value = (penalty.l1 * np.abs(moved) + penalty.l2 * moved**2 / 2).sum(axis=0)
+        return np.where((moved >= lower - 1e-12).all(axis=0), value, np.inf)
+
+    assert (cost(penalty.best_shift(x)) <= np.min([cost(c) for c in np.linspace(-4, 4, 801)], axis=0) + 1e-9).all()
+
+
+@pytest.mark.parametrize("options", [{"l1_ratio": 1}, {"l1_ratio": 0.5, "C": 100}, {"bounds": (0, None)}])
+def test_multinomial_lbfgs_does_not_crawl_along_the_common_shift(options):
+    X, y = make_dense(2000, 8, 5)
+    X *= 10.0 ** np.arange(-2, 6)
+    model, exact = (LogisticRegression(solver=solver, **options).fit(X, y) for solver in ("lbfgs", "newton"))
+    assert model.n_passes_ < 150
+    assert model.history_["objective"][-1] == pytest.approx(exact.history_["objective"][-1], rel=1e-6)

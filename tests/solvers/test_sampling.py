@@ -109,3 +109,23 @@ def test_a_rare_level_with_one_label(C):
 
 def test_tall_data_take_few_passes():
     assert LogisticRegression().fit(*make_dense(600_000, 20)).n_passes_ < 3.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_columns_in_raw_units_cost_few_passes(seed):
+    rng = np.random.default_rng(seed)
+    X, present = rng.normal(size=(600_000, 10)), rng.random((600_000, 4)) < 1e-4
+    y = X[:, 4:].sum(axis=1) / 3 + 3 * present.sum(axis=1) + rng.logistic(size=len(X)) > 2
+    X[:, :4] = present * rng.lognormal(6, 1, present.shape)
+    model = LogisticRegression().fit(X, y)
+    assert model.n_passes_ < 11
+    assert gap(model, X, 1 * y) < 0.02
+
+
+def test_many_classes_with_heavy_tailed_columns():
+    rng = np.random.default_rng(0)
+    X, y = make_dense(3000, 12, 10)
+    X[:, :2] = np.where((rng.random((3000, 2)) < 0.08) & (y[:, None] < 7), rng.lognormal(8, 1.5, (3000, 2)), 0)
+    model = LogisticRegression(solver="lbfgs").fit(X, y)
+    assert model.converged_
+    assert model.n_passes_ < 400

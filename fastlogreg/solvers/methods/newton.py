@@ -18,6 +18,7 @@ from ..objective import Objective, Point
 from .descent import STEADY, Proposal
 
 LONGEST_STEP = 4.0  # in scores, through one column; longer steps leave the quadratic model far behind
+CHEAP = 0.05  # of a pass: a Hessian gains nothing by costing less
 ROUGH_ROWS = 16  # for each column, in the roughest Gram matrix of a pair of classes
 
 
@@ -46,7 +47,7 @@ class Model:
             # A small pivot shows a direction that rests on a few of the rows drawn, each counted many times.
             one_row = 0.25 * hessian.thinning * objective.data.total_weight / objective.n_rows * hessian.span**2
             pivots = self.cholesky.factor.diagonal().reshape(n_scores, size) ** 2
-            self.well_founded = bool((pivots > 10 / n_scores * one_row).all() and hessian.span[:-1].all())
+            self.well_founded = bool((pivots > 10 / n_scores * one_row).all() and hessian.diagonal[:-1].all())
         self.secants = Secants(objective.size) if penalty.smooth and objective.size * objective.n_rows > 1e6 else None
         self.point: Point | None = None
         self.n_steps, self.solved = 0, True
@@ -75,6 +76,7 @@ class Newton:
         self.objective, self.inherited = objective, start.hessian
         self.diagonal = None if start.hessian is None else start.hessian.diagonal + objective.penalty.l2
         self.reach: Reach | None = None
+        self.span = np.zeros(objective.shape[1]) if start.hessian is None else start.hessian.span
         self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), 1.0
         self.decrement, self.slow = inf, False
         # How far scores have moved since the Hessian was taken: in the mean, and at most through one column.
@@ -99,7 +101,7 @@ class Newton:
             distance = max(self.mean_move**2, column_move**2 / 64) + 1e-300
         # Far from the optimum a Hessian soon goes out of date, so a rough one will do.
         rough = max(ROUGH_ROWS, 8 / distance) * objective.shape[1] if objective.data.in_memory else inf
-        rows = self.effort * min(self.rows, rough)
+        rows = self.effort * min(self.rows, max(rough, CHEAP * self.rows / self.cost))
         if (objective.n_rows - 1.5 * rows) * gram_work(objective) < 2 * ITERATION_WORK:  # too little to save
             return HessianSurvey(objective, 1, None)
         if self.diagonal is not None and not (self.reach and self.reach.suits(self.diagonal)):
@@ -112,6 +114,9 @@ class Newton:
         if hessian := point.findings or self.inherited:
             if hessian.theta is None:
                 hessian, self.mean_drift, self.column_drift = hessian._replace(theta=point.theta), 0.0, 0.0
+            # Where the rows drawn have missed a column, its last known size must hold its step back.
+            self.span = np.where(hessian.span > 0, hessian.span, self.span)
+            hessian = hessian._replace(span=self.span)
             self.model, self.inherited = Model(self.objective, hessian, point), None
             self.diagonal = hessian.diagonal + self.objective.penalty.l2
         model, smooth = self.model, self.objective.penalty.smooth
