@@ -271,3 +271,12 @@ def test_columns_with_any_labels_match_by_name(labels):
     frame = pd.DataFrame(rng.normal(size=(200, 3)), columns=labels)
     model = LogisticRegression().fit(frame, frame.iloc[:, 0] + rng.logistic(size=200) > 0)
     assert_array_equal(model.predict_proba(frame.iloc[:, ::-1]), model.predict_proba(frame))
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.DataFrame])
+def test_long_codes_beside_floats_still_find_their_levels(hold):
+    rng = np.random.default_rng(0)
+    codes, x = 2**60 + rng.integers(3, size=200), rng.normal(size=200)
+    frame = pd.DataFrame({"code": pd.Categorical(codes), "x": x})
+    model = LogisticRegression().fit(frame, codes % 2 + x > 0.5)
+    assert_allclose(model.predict_proba(hold({"code": codes, "x": x})), model.predict_proba(frame))

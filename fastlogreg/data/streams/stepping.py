@@ -23,6 +23,7 @@ class Rows(NamedTuple):
     y: Array
     weight: Array
     offset: Array
+    n_threads: int = 1  # for gathering rows that the kernels cannot read where they lie
 
     def pieces(self, effort: int = 1) -> Iterator[slice]:
         """Cut at multiples of 64 rows, so that no cut falls within a step."""
@@ -30,16 +31,29 @@ class Rows(NamedTuple):
         length = 64 * (1 + PIECE_WORK * n // (64 * effort * self.features.work))
         return (slice(start, min(start + length, n)) for start in range(0, n, length))
 
-    def add_to(self, tally: Array) -> None:
-        """Tally the columns, or refuse the values. If there is only one piece, a refusal changes nothing."""
+    def add_to(self, tally: Array) -> Array | None:
+        """Tally the columns, or refuse the values. If there is only one piece, a refusal changes nothing.
+
+        Returns the columns whose steps are out of date, perhaps with repeats, or None if there are several pieces.
+        """
         if self.features.work <= PIECE_WORK:
-            accepted = _tally(self.features, self.weight, tally)
+            return self._tally(self.features, self.weight, tally)
+        for part in self.pieces():
+            self._tally(self.features.block(part), self.weight[part], tally)
+        return None
+
+    def _tally(self, piece: Features, weight: Array, tally: Array) -> Array:
+        if isinstance(piece, Sparse):
+            count = compiled.tally_csr(*piece.parts, weight, tally, stale := np.empty(piece.n_stored, np.int64))
         else:
-            accepted = all(_tally(self.features.block(part), self.weight[part], tally) for part in self.pieces())
-        if not accepted:
+            assert isinstance(piece, Dense)
+            stale = np.empty((piece.shape[0] // 64 + 1) * piece.shape[1], np.int64)
+            count = compiled.tally_dense(row_major(piece.X), weight, tally, stale)
+        if count < 0:
             if self.features.first_non_finite():
                 refuse_non_finite(self.features)
             raise ValueError("X holds values of about 1e100 or more, which are too large for SGD. Rescale them.")
+        return stale[:count]
 
     def step_through(self, order: Array, n_scores: int, *state: Any) -> float:
         """Step through the rows in `order`, and return their summed loss. `state` is as the kernels take it."""
@@ -48,7 +62,7 @@ class Rows(NamedTuple):
         return sum(self._steps(order[part], state) for part in self.pieces(n_scores))
 
     def _steps(self, order: Array, state: tuple[Any, ...]) -> float:
-        features, y, weight, offset = self
+        features, y, weight, offset, n_threads = self
         if isinstance(features, Sparse):
             return compiled.averaging_steps_csr(*features.parts, y, weight, offset, order, *state)
         assert isinstance(features, Dense)
@@ -56,19 +70,5 @@ class Rows(NamedTuple):
         if X.strides[1] != X.itemsize or not is_readable(X):
             weight = weight[order] if len(weight) else weight
             offset = offset.reshape(len(y), -1)[order].ravel() if len(offset) else offset
-            X, y, order = row_major(X, order), y[order], np.arange(len(order))
+            X, y, order = features.take(order, n_threads).X, y[order], np.arange(len(order))
         return compiled.averaging_steps_dense(X, y, weight, offset, order, *state)
-
-    def columns(self, always: Array) -> Array:
-        """The columns in which these rows may have values, and `always`, perhaps with repeats."""
-        features = self.features
-        if isinstance(features, Sparse) and features.n_stored < features.shape[1]:
-            return np.concatenate((features.parts[1][features.stored], always))
-        return np.arange(features.shape[1])
-
-
-def _tally(features: Features, weight: Array, tally: Array) -> bool:
-    if isinstance(features, Sparse):
-        return compiled.tally_csr(*features.parts, weight, tally)
-    assert isinstance(features, Dense)
-    return compiled.tally_dense(row_major(features.X), weight, tally)

@@ -16,6 +16,7 @@ from ..features import Array
 Name = str | int  # an array's columns go by their positions
 Level = str | float | None  # None stands for a missing value
 
+POLARS_NUMBERS = {f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)} | {"Float32", "Float64"}
 NUMBER = Real | Decimal | np.bool_
 
 
@@ -50,16 +51,17 @@ class Table:
 
     source: Any
     labels: list[Any]
+    shape: tuple[int, int]
 
     def __init__(self, X: Any) -> None:
         if isinstance(X, np.ndarray):
             self.source, self.labels = X, []
-        elif _is_numeric_pandas(X):  # a small frame would spend longer in narwhals than in a fit
-            self.source, self.labels = X.to_numpy(), X.columns.tolist()
+        elif _holds_only_numbers(X):  # a small frame would spend longer in narwhals than in a fit
+            self.source, self.labels = X.to_numpy(), list(X.columns)
         else:
             self.source = frame = as_frame(X)
             self.labels = frame.columns
-        self.shape: tuple[int, int] = self.source.shape
+        self.given, self.shape = X, self.source.shape
         if 0 in self.shape:
             raise ValueError(f"X has {self.shape[0]} sample(s) and {self.shape[1]} feature(s), but needs at least one.")
         self.names = _names(self.labels) or range(self.shape[1])
@@ -127,16 +129,20 @@ class Table:
         return self._codes[j]
 
     def _column(self, j: int) -> Any:
-        return self.source[:, j] if isinstance(self.source, np.ndarray) else self.source.get_column(self.labels[j])
+        """In its own type, which a matrix of mixed numbers may have rounded."""
+        if not self.labels:
+            return self.source[:, j]
+        return (as_frame(self.given) if isinstance(self.source, np.ndarray) else self.source).get_column(self.labels[j])
 
     def _array(self, j: int) -> Array:
         if j not in self._arrays:
-            column = self._column(j)
-            self._arrays[j] = column if isinstance(column, np.ndarray) else column.to_numpy()
+            self._arrays[j] = self.source[:, j] if isinstance(self.source, np.ndarray) else self._column(j).to_numpy()
         return self._arrays[j]
 
 
-def _is_numeric_pandas(X: Any) -> bool:
+def _holds_only_numbers(X: Any) -> bool:
+    if nw.dependencies.is_polars_dataframe(X):
+        return all(str(dtype) in POLARS_NUMBERS for dtype in X.dtypes)
     return nw.dependencies.is_pandas_dataframe(X) and all(
         isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist()
     )

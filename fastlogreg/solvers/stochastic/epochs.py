@@ -50,7 +50,7 @@ class Part:
             self.is_held[ranks] = (np.arange(self.n_rows) * held_out + rng.random()) % 1 < held_out
             self.data, self.held = self._only(~self.is_held), self._only(self.is_held)
             self.n_rows -= int(self.is_held.sum())
-        self.rows = Rows(self.data.features, data.y, self.data.weight, data.offset.reshape(-1))
+        self.rows = Rows(self.data.features, data.y, self.data.weight, data.offset.reshape(-1), data.n_threads)
 
     def _only(self, mask: Array) -> Dataset:
         weight = self.data.weight * mask if len(self.data.weight) else mask.astype(np.float64)

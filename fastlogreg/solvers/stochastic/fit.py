@@ -33,7 +33,7 @@ def fit(
             return _finish(run, data, plan, stopping.tol)
         if _is_sorted(run.totals, run.learner.n_rows):
             return run, Outcome.MISLED
-        if _has_diverged(run, data.sample(1000), plan) and _has_diverged(run, data, plan):
+        if _has_diverged(run, data.sample(250), plan) and _has_diverged(run, data, plan):
             return run, Outcome.DIVERGED
     return run, Outcome.CONVERGED if run.settled else Outcome.UNSETTLED
 

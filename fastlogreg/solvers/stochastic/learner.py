@@ -72,23 +72,24 @@ class Learner:
     def alpha(self, plan: Plan) -> float:
         return 1 / self.n_rows if plan.alpha is None else plan.alpha
 
-    def observe(self, rows: Rows, n_rows: int) -> None:
-        """Add rows to the tally. `adapt` must follow before the next step."""
+    def observe(self, rows: Rows, n_rows: int) -> Array | None:
+        """Add rows to the tally. Returns the stale columns, for `adapt`, which must follow before the next step."""
         weight = squares = float(n_rows)
         if len(rows.weight):
             if (top := rows.weight.max()) and not 1e-50 < top < 1e50:
                 raise ValueError("SGD needs row weights between 1e-50 and 1e50. Rescale them.")
             weight, squares = float(rows.weight.sum()), float(rows.weight @ rows.weight)
-        rows.add_to(self.tally)
+        stale = rows.add_to(self.tally)
         self.n_rows += n_rows
         self.weight += weight
         self.squared_weight += squares
+        return stale
 
-    def adapt(self, plan: Plan, latest: Rows | None = None) -> None:
-        """Bring the steps up to date with the tally. That mostly costs only the columns of the `latest` rows."""
-        if latest is not None and self.weight < 1.5 * self.surveyed and not plan.standardize:
+    def adapt(self, plan: Plan, stale: Array | None = None) -> None:
+        """Bring the steps up to date with the tally. That mostly costs only the `stale` columns, if they are known."""
+        if stale is not None and self.weight < (1.05 if plan.standardize else 1.5) * self.surveyed:
             if plan.eta0 is None:
-                self._rescale(latest.columns(self.centred))
+                self._rescale(stale)
         else:
             self._survey(plan)
         self.set_dials(plan)
@@ -113,7 +114,7 @@ class Learner:
     def _recentre(self, centred: Array, centres: Array) -> None:
         """Move the intercept to match, in the last iterate and in the average."""
         column = self.tally[:, CENTRE]
-        if self.dials[ROWS]:
+        if self.dials[ROWS] and len(centred) + len(self.centred):
             moves = -column
             moves[centred] += centres
             last, mean = (self.state[-1, INERTIA] * moves @ self._coefficients(flag)[:-1] for flag in (False, True))

@@ -14,10 +14,10 @@ EXCESS_LOSS = 100  # a stream has diverged once its loss has run this far above 
 def learn_batch(learner: Learner, rows: Rows, plan: Plan, shuffle: bool) -> tuple[float, bool]:
     """One pass over new rows. Returns their mean loss, each as it was met, and whether that shows divergence."""
     n, before = len(rows.y), learner.weight
-    learner.observe(rows, n)
+    stale = learner.observe(rows, n)
     if not learner.weight:
         return 0.0, False
-    learner.adapt(plan, rows)
+    learner.adapt(plan, stale)
     order = np.arange(n)
     if shuffle and n > SMALL_BATCH:
         np.random.default_rng([learner.seed, int(learner.dials[ROWS])]).shuffle(order)

@@ -8,8 +8,22 @@ from math import sqrt
 
 from .averaging import ROW_INERTIA, ROW_SCALE, ROW_SUMS, coefficient
 from .compiler import helper, kernel
-from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, stack, store, total
-from .types import Index, IntegerPointer, Integers, Lanes, Matrix, PointerOut, RealPointer, Reals, TableOut, Vector
+from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, stack, store, to_bits, total
+from .types import (
+    Bits,
+    Index,
+    IntegerPointer,
+    Integers,
+    Lanes,
+    Matrix,
+    PointerOut,
+    Positions,
+    PositionsOut,
+    RealPointer,
+    Reals,
+    TableOut,
+    Vector,
+)
 
 T_PIVOT = 0
 T_WEIGHT = 1
@@ -20,23 +34,36 @@ T_HIGH = 5
 T_CENTRE = 6
 T_SHARE = 7  # the column's part of the rows' summed squared length, as the steps see it
 TALLY_TILE = 64
-DRIFT = 1.2345  # a column keeps its step until its squares change this much; odd, so that counts never tie
 TALLY_LIMIT = 1e200  # on the summed squares of one call's values
 
 
 @helper
-def add_to_tally(record: PointerOut, weight: float, sums: float, squares: float, low: float, high: float) -> None:
+def stage(weight: float) -> Bits:
+    """Rises twice for each doubling of the weight. The factor is odd, so that counts never tie."""
+    return to_bits(1.2345 * weight) >> 51
+
+
+@helper
+def add_to_tally(record: PointerOut, weight: float, sums: float, squares: float, low: float, high: float) -> bool:
+    """Returns whether the column's step is now out of date."""
+    outgrown = (low < record[T_LOW]) | (high > record[T_HIGH])
+    outgrown |= stage(record[T_WEIGHT] + weight) != stage(record[T_WEIGHT])
     record[T_WEIGHT] += weight
     record[T_SUM] += sums
     record[T_SQUARES] += squares
     record[T_LOW] = min(record[T_LOW], low)
     record[T_HIGH] = max(record[T_HIGH], high)
+    return outgrown != 0
 
 
 @kernel
-def tally_dense(X: Matrix, weight: Vector, tally: TableOut) -> bool:
-    """Add these contiguous rows. If a value is huge or not finite, change nothing and return False."""
-    n, d = X.shape[0], X.shape[1]
+def tally_dense(X: Matrix, weight: Vector, tally: TableOut, stale: PositionsOut) -> Index:
+    """Add these contiguous rows. List in `stale` the columns that need a new step, and return how many.
+
+    The list has repeats, and needs room for each column of each tile. If a value is huge or not finite, change nothing
+    and return -1.
+    """
+    n, d, n_stale = X.shape[0], X.shape[1], 0
     zero: Lanes = splat(0.0)
     size: Lanes = zero
     for i in range(n):
@@ -46,7 +73,7 @@ def tally_dense(X: Matrix, weight: Vector, tally: TableOut) -> bool:
             length += x * x
         size += length
     if not total(size) < TALLY_LIMIT:
-        return False
+        return -1
     out: PointerOut = stack(40)
     for first in range(0, n, TALLY_TILE):
         last = min(n, first + TALLY_TILE)
@@ -80,21 +107,24 @@ def tally_dense(X: Matrix, weight: Vector, tally: TableOut) -> bool:
             store(out, 24, LANES, low)
             store(out, 32, LANES, high)
             for c in range(width):
-                add_to_tally(row(tally, j + c), out[c], out[8 + c], out[16 + c], out[24 + c], out[32 + c])
-    return True
+                stale[n_stale] = j + c
+                n_stale += add_to_tally(row(tally, j + c), out[c], out[8 + c], out[16 + c], out[24 + c], out[32 + c])
+    return n_stale
 
 
 @kernel
-def tally_csr(data: Reals, indices: Integers, indptr: Integers, weight: Vector, tally: TableOut) -> bool:
-    """As `tally_dense`. A row must name each column at most once."""
-    n = indptr.shape[0] - 1
+def tally_csr(
+    data: Reals, indices: Integers, indptr: Integers, weight: Vector, tally: TableOut, stale: PositionsOut
+) -> Index:
+    """As `tally_dense`, with room for each value. A row must name each column at most once."""
+    n, n_stale = indptr.shape[0] - 1, 0
     records: PointerOut = row(tally, 0)
     size: float = 0.0
     for k in range(indptr[0], indptr[n], LANES):
         values: Lanes = load(at(data, 0), k, indptr[n] - k)
         size += total(values * values)
     if not size < TALLY_LIMIT:
-        return False
+        return -1
     for i in range(n):
         s: float = weight[i] if weight.shape[0] else 1.0
         entries: RealPointer = at(data, indptr[i])
@@ -108,8 +138,9 @@ def tally_csr(data: Reals, indices: Integers, indptr: Integers, weight: Vector, 
                 if record[T_PIVOT] == 0.0:
                     record[T_PIVOT] = value
                 x: float = value - record[T_PIVOT]
-                add_to_tally(record, s, s * x, s * x * x, x, x)
-    return True
+                stale[n_stale] = columns[k]
+                n_stale += add_to_tally(record, s, s * x, s * x * x, x, x)
+    return n_stale
 
 
 @helper
@@ -124,7 +155,7 @@ def set_inertia(line: PointerOut, classes: Index, inertia: float, kept: float, l
 
 
 @kernel
-def rescale_columns(columns: Integers, tally: TableOut, state: TableOut, weight: float, l1: float, l2: float) -> float:
+def rescale_columns(columns: Positions, tally: TableOut, state: TableOut, weight: float, l1: float, l2: float) -> float:
     """Set the inertia of these columns and of the intercept, and return the change in their summed shares.
 
     The inertia is the root of the summed squares times the largest value, both about the centre. So steps follow
@@ -142,9 +173,6 @@ def rescale_columns(columns: Integers, tally: TableOut, state: TableOut, weight:
         if record[T_WEIGHT] < weight * (1.0 - 1e-10):
             squares += (weight - record[T_WEIGHT]) * centre * centre
             reach = max(reach, abs(centre))
-        present: float = line[ROW_INERTIA] / (reach + 1e-200)
-        if record[T_SHARE] > 0.0 and present * present <= squares * DRIFT and squares <= present * present * DRIFT:
-            continue
         inertia: float = sqrt(max(squares, 0.0)) * reach
         share: float = squares / inertia if inertia > 1e-200 else 0.0
         if share == 0.0:  # a constant column, on which centring leaves only rounding
