@@ -123,7 +123,7 @@ class Newton:
         step, decrement = model.step(point, exact=self.slow)
         if not model.solved and not self.slow and decrement <= 10 * target:
             step, decrement = model.step(point, exact=True)
-        contraction = decrement / (self.decrement + 1e-300)
+        contraction = self.contraction = decrement / (self.decrement + 1e-300)
         self.slow = contraction > min(0.03 * self.cost, 0.2)
         if self.slow and (short_step or contraction > 0.5):
             self.effort *= 2  # the model, rather than the distance, is what holds the descent back
@@ -153,6 +153,8 @@ class Newton:
         size, n = self.objective.shape[1], self.objective.n_rows
         kept = min(size * (self.model.hessian.thinning - 1) / n + 0.3 * self.mean_drift**2 + 1e-12, 0.5)
         renewed = min(size * max(1 / self.rows - 1 / n, 0) + kept * self.mean_move**2 + 1e-12, kept)
+        if self.model.n_steps > 2:  # it has shown what it can do
+            kept = min(max(kept, self.contraction), 0.5)
         remaining = log(max(gap * kept / (self.target + 1e-300), 1))
         return remaining / -log(kept) > remaining / -log(renewed) + self.cost
 
