@@ -79,8 +79,9 @@ class KinkedQuadratic:
         return 1e-28 * float(self.hessian.diagonal() @ (1 + self.x * self.x))
 
     def _shift_classes(self) -> None:
+        """Only under L1 alone, since with L2 the exact solves see along that shift."""
         table = self.x.reshape(self.n_scores, -1)
-        if (shift := self.by_column.best_shift(table)).any():
+        if (shift := self.by_column.best_shift(table) * (self.by_column.l2 == 0)).any():
             table -= shift
             self.grad -= self.hessian @ np.tile(shift, self.n_scores)
 

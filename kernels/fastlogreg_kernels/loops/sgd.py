@@ -84,7 +84,7 @@ def spell_out_runs(runs: Positions, length: Index, order: PositionsOut) -> None:
 def usual_length(indptr: Integers) -> Index:
     """How much of a row to prefetch. Its own length would be mispredicted."""
     n = indptr.shape[0]
-    return min(int(1.3 * (indptr[n - 1] - indptr[0]) / n) + 4, 512)
+    return min(int(1.3 * (indptr[n - 1] - indptr[0]) / n) + 16, 512)
 
 
 @helper
