@@ -22,6 +22,7 @@ EASY_PASSES = 25  # what L-BFGS needs when all goes well
 STIFFEST = 150  # beyond this, dual ascent needs more epochs than L-BFGS needs passes
 LOYALTY = 500  # the steps that L-BFGS gets when it is asked for, before Newton's method may take over
 SAMPLE_RATIO = 16
+PRIOR = 1.0  # the precision of a coefficient in the frame, shared among the classes
 
 
 def make_goal(objective: Objective, tol: float, max_iter: int, watch: Watcher | None = None) -> Goal:
@@ -122,7 +123,7 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
 
 def _weak_prior(objective: Objective, sample: Dataset) -> Array:
     """An L2 penalty, in rows, that keeps a column that the sample barely sees from running away."""
-    prior, rare = np.full(objective.n_columns, 0.2), objective.frame.unit[:-1] == 1
+    prior, rare = np.full(objective.n_columns, PRIOR / objective.shape[0]), objective.frame.unit[:-1] == 1
     if rare.any():  # the frame's few rows missed these columns, so their values may be of any size
         prior[rare] *= np.maximum(sample.moments(objective.frame).span[rare], 1)
     return np.append(prior, 0)
