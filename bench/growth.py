@@ -39,7 +39,7 @@ def measure(X, y, options):
     fit()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return f"{seconds * 1e3:.3g} ms, {model.n_passes_:.0f} passes, {peak / 1e6:.3g} MB"
+    return f"{seconds * 1e3:,.0f} ms, {model.n_passes_:.0f} passes, {peak / 1e6:.3g} MB"
 
 
 if __name__ == "__main__":

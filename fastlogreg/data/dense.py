@@ -8,7 +8,7 @@ from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import float_type, is_readable, readable, row_major
 from fastlogreg_kernels.passes import COPY_WORK
 
-from .features import Array, Features, Frame, Moments, middle, padded
+from .features import Array, Features, Frame, Moments, aligned_zeros, middle, padded
 
 FEW_CLASSES = 4  # up to here, taking one class at a time beats padding them to a panel
 FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
@@ -93,7 +93,7 @@ class Dense(Features):
             return loss
         if len(params) <= FUSED_CLASSES:
             coef, tile, scores = self._panels(params)
-            sums, z = np.zeros(coef.shape), np.empty((len(params), len(tile)))
+            sums, z = aligned_zeros(*coef.shape), aligned_zeros(len(params), len(tile))
             loss = compiled.softmax_loss_grad_dense(self.X, y, weight, offset, coef, sums, bends, tile, scores, z)
             grad += sums[: grad.shape[1], : len(grad)].T
             return loss
@@ -108,10 +108,10 @@ class Dense(Features):
     def _panels(params: Array) -> tuple[Array, Array, Array]:
         """The padded coefficients and the scratch of the fused multinomial kernels."""
         n_classes, size = params.shape
-        coef = np.zeros((padded(size), padded(n_classes)))
+        coef = aligned_zeros(padded(size), padded(n_classes))
         coef[:size, :n_classes] = params.T
         rows = 64 if size <= 64 else 32
-        return coef, np.zeros((rows, len(coef))), np.zeros((rows, coef.shape[1]))
+        return coef, aligned_zeros(rows, len(coef)), aligned_zeros(rows, coef.shape[1])
 
     def add_transposed(self, residuals: Array, out: Array | None) -> Array:
         out = np.zeros((residuals.shape[1], self.shape[1])) if out is None else out
@@ -135,7 +135,7 @@ class Dense(Features):
 
     def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
         if len(gram) <= FUSED_COLUMNS:
-            tile = np.zeros((64 if len(gram) <= 64 else 32, len(gram)))
+            tile = aligned_zeros(64 if len(gram) <= 64 else 32, len(gram))
             compiled.gram_dense(self.X, rows, weight, *frame, gram, span, tile)
             return
         size, rows, weight = len(frame.unit), rows[weight > 0], weight[weight > 0]

@@ -145,11 +145,12 @@ def padded(size: int) -> int:
 def aligned_zeros(rows: int, columns: int) -> Array:
     """A table that starts on a cache line, so that a row of it spans no more of them than it must."""
     room = np.zeros(rows * columns + 8)
-    return room[-room.ctypes.data % 64 // 8 :][: rows * columns].reshape(rows, columns)
+    return np.ndarray((rows, columns), buffer=room, offset=-room.ctypes.data % 64)
 
 
 def new_grams(count: int, frame: Frame) -> Array:
-    return np.zeros((count, padded(len(frame.unit)), padded(len(frame.unit))))
+    size = padded(len(frame.unit))
+    return aligned_zeros(count * size, size).reshape(count, size, size)
 
 
 def finish_grams(grams: Array, frame: Frame) -> Array:

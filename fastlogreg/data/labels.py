@@ -1,8 +1,5 @@
 """From labels of any type to class numbers."""
 
-from collections.abc import Iterator
-from functools import reduce
-from itertools import chain
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -14,6 +11,7 @@ from fastlogreg_kernels.threads import map_shares
 from .features import Array
 from .tables.table import factorise, is_numeric
 
+CACHED_LABELS = 60_000  # a block of these is copied and checked while it is in cache
 SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted instead of sorted
 
 
@@ -89,24 +87,24 @@ def _as_floats(y: Array, n_threads: int) -> tuple[Array, float, float]:
     """A copy, with its least and greatest values. The least is NaN unless all are whole numbers."""
     codes = np.empty(len(y))
 
-    def copy(blocks: Iterator[slice]) -> list[tuple[float, float]]:
-        ranges = []
-        for rows in blocks:  # each stays in cache for all that follows
-            part = codes[rows]
-            part[:] = y[rows]
-            whole = y.dtype.kind != "f" or np.array_equal(part, np.rint(part))
-            ranges.append((part.min() if whole else np.nan, part.max()))
-        return ranges
+    def copy(rows: slice) -> tuple[float, float]:
+        part = codes[rows]
+        part[:] = y[rows]
+        whole = y.dtype.kind != "f" or np.array_equal(part, np.rint(part))
+        return float(part.min()) if whole else np.nan, float(part.max())
 
-    lows, highs = zip(*chain(*map_shares(copy, len(y), 60_000, min(n_threads, 1 + len(y) // 400_000))), strict=True)
-    return codes, float(reduce(np.minimum, lows)), float(max(highs))
+    if len(y) <= CACHED_LABELS:
+        return codes, *copy(slice(None))
+    n_threads = min(n_threads, 1 + len(y) // 400_000)
+    lows, highs = np.vstack(map_shares(lambda blocks: [*map(copy, blocks)], len(y), CACHED_LABELS, n_threads)).T
+    return codes, lows.min(), highs.max()
 
 
 def _count_labels(codes: Array, low: int, high: int, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
     if low:
         codes -= low
     if high - low == 1:
-        ones = float(np.einsum("i->", codes))
+        ones = codes.sum()
         return np.array([low, high], dtype), codes, np.array([len(codes) - ones, ones])
     whole = codes.astype(np.intp)
     counts = np.bincount(whole)

@@ -89,7 +89,7 @@ class Objective:
     def evaluate(self, theta: Array, survey: Survey | None = None) -> Point:
         """The value and gradient at `theta`, from one pass."""
         theta = np.ascontiguousarray(theta)
-        params: Array = self.to_params(theta).astype(self.dtype, copy=False)
+        params: Array = np.asarray(self.to_params(theta), self.dtype)
         n_scores = len(theta)
 
         def share(blocks: Iterator[Block]) -> tuple[float, Array, Any]:

@@ -15,7 +15,7 @@ STEADY = 0.3  # a step that moves no score further than this leaves the curvatur
 class Proposal(NamedTuple):
     step: Array
     gap: float  # the estimated distance of the objective from its optimum
-    moves: Array | None = None  # at most how far the step moves a score, through each column
+    moves: Array | None = None  # at most how far the step moves each class's score, through each column
     final: bool = False  # whether the step may be taken without being checked
     bounds: tuple[Array, Array] | None = None  # points along the step are projected onto these
     faded: Array | None = None  # the columns whose every row is predicted almost perfectly

@@ -25,7 +25,7 @@ class FadingRows:
     def free(self) -> Array:
         return (self.objective.penalty.l2 == 0) & (self.objective.penalty.l1 == 0)
 
-    @property
+    @cached_property
     def vanishing(self) -> float:
         return self.small_loss if self.free[:-1].any() else 0.0
 
@@ -33,7 +33,7 @@ class FadingRows:
         """Where that is plain without a leap: no loss is left, or a faded column never occurs in some class."""
         penalty = self.objective.penalty
         if point.value < self.small_loss and penalty.absent and not penalty.bounded:
-            return Solution(point.theta, Status.SEPARATED, _largest(np.abs(point.theta).max(axis=0)))
+            return Solution(point.theta, Status.SEPARATED, _largest(np.abs(point.theta)))
         if faded is not None and (faded & self.free).any() and len(self.one_sided):
             return Solution(point.theta, Status.SEPARATED, self.one_sided)
         return None
@@ -73,4 +73,4 @@ class FadingRows:
 
 def _largest(sizes: Array) -> Array:
     """The columns that come near the largest, which may be the intercept."""
-    return np.flatnonzero(sizes[:-1] > 0.1 * sizes.max())
+    return np.flatnonzero(sizes.max(axis=0)[:-1] > 0.1 * sizes.max())

@@ -38,7 +38,7 @@ class GradientDescent:
         step = self.objective.balanced(penalty.prox(theta - self.length * grad, self.length) - theta)
         step[:, -1] -= step @ self.mean
         gap = 0.5 * float((penalty.slope(theta, grad) ** 2 / self.flattest).sum())
-        return Proposal(step, gap, np.abs(step).max(axis=0) * self.span)
+        return Proposal(step, gap, np.abs(step) * self.span)
 
 
 def _correlation_range(data: Dataset, frame: Frame, mean: Array, spread: Array) -> tuple[float, float]:

@@ -75,7 +75,7 @@ class LBFGS:
         diagonal, span = self.preconditioner.diagonal, self.preconditioner.span
         own = np.abs(self.preconditioner.centred(self.penalty.slope(theta, grad))) / diagonal
         fading = self.preconditioner.faded(1e-3) & (self.penalty.l2 < 0.5 * diagonal)
-        return np.maximum(np.abs(step) * span, fading * (own * span if self.age == 1 else 1)).max(axis=0)
+        return np.maximum(np.abs(step) * span, fading * (own * span if self.age == 1 else 1))
 
     def _step(self, slope: Array, free: Array | None) -> Array:
         def precondition(grad: Array) -> Array:

@@ -115,8 +115,9 @@ class Newton:
             if hessian.theta is None:
                 hessian, self.mean_drift, self.column_drift = hessian._replace(theta=point.theta), 0.0, 0.0
             # Where the rows drawn have missed a column, its last known size must hold its step back.
-            self.span = np.where(hessian.span > 0, hessian.span, self.span)
-            hessian = hessian._replace(span=self.span)
+            if hessian.thinning > 1:
+                hessian = hessian._replace(span=np.where(hessian.span > 0, hessian.span, self.span))
+            self.span = hessian.span
             self.model, self.inherited = Model(self.objective, hessian, point), None
             self.diagonal = hessian.diagonal + self.objective.penalty.l2
         model, smooth = self.model, self.objective.penalty.smooth
@@ -140,7 +141,7 @@ class Newton:
             gap = decrement * min(max(10 * contraction, 0.1 if model.hessian.thinning > 1 else 0), 1.5)
         else:
             gap = decrement * 1.5
-        moves = np.abs(step).max(axis=0) * model.hessian.span
+        moves = np.abs(step) * model.hessian.span
         if moves.max() > 10 * LONGEST_STEP:
             excess = (moves / (10 * LONGEST_STEP + 30 * np.abs(point.theta).max(axis=0) * model.hessian.span)).max()
             if excess > 1:  # the rows drawn have missed all the curvature of some combination of columns
