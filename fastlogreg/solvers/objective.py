@@ -39,6 +39,12 @@ class Point:
     findings: Any = None
 
 
+def null_intercepts(class_totals: Array) -> Array:
+    """Those that give each class its share."""
+    logs = np.log(class_totals)
+    return logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean()
+
+
 class Objective:
     def __init__(self, data: Dataset, frame: Frame, penalty: Penalty, dtype: type = np.float64) -> None:
         self.data, self.frame, self.penalty, self.dtype = data, frame, penalty, dtype
@@ -74,8 +80,7 @@ class Objective:
     def null_theta(self) -> Array:
         """The best model that ignores the features, when there is no offset."""
         theta = np.zeros(self.shape)
-        logs = np.log(self.data.class_totals) * self.frame.unit[-1]
-        theta[:, -1] = logs[1] - logs[0] if len(theta) == 1 else logs - logs.mean()
+        theta[:, -1] = null_intercepts(self.data.class_totals) * self.frame.unit[-1]
         if len(self.data.offset) and self.frame.unit[-1]:
             theta[:, -1] -= self.data.offset[self.data.draw(1000)[0]].mean(axis=0)
         return self.balanced(self.penalty.clip(theta))

@@ -58,15 +58,18 @@ def readable(X: Array) -> Array:
     return X if is_readable(X) else np.array(X, float_type(X.dtype))
 
 
+def copy_rows(values: Array, rows: Array) -> Array:
+    """`values[rows]`. `take` is the faster, but would copy any but a plain array whole."""
+    return values.take(rows, axis=0) if values.flags.c_contiguous and values.flags.aligned else values[rows]
+
+
 def row_major(X: Array, rows: Array | None = None) -> Array:
     """As `readable`, with contiguous rows; or a copy of just these `rows`."""
     if X.strides[0] == X.itemsize != X.strides[1] and is_readable(X):
         rows = np.arange(len(X)) if rows is None else packed(rows, np.int64)
         compiled.take_rows(X, rows, out := np.empty((len(rows), X.shape[1]), X.dtype))
         return out
-    if rows is not None:
-        plain = X.flags.c_contiguous and X.flags.aligned  # `take` is the faster, but would copy any other X whole
-        X = X.take(rows, axis=0) if plain else X[rows]
+    X = X if rows is None else copy_rows(X, rows)
     return X if is_readable(X) and X.strides[1] == X.itemsize else np.array(X, float_type(X.dtype), order="C")
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogreg_kernels.checks import NO_VECTOR
+from fastlogreg_kernels.checks import NO_VECTOR, copy_rows
 
 from ..dataset import moments_of
 from ..features import Array, Features, Frame, Moments
@@ -155,4 +155,4 @@ def _take(values: Any, rows: Array) -> Any:
         return None
     if is_table(values):
         return as_frame(values)[rows].to_native()
-    return values.take(rows, axis=0) if type(values) is np.ndarray and values.flags.c_contiguous else values[rows]
+    return copy_rows(values, rows) if type(values) is np.ndarray else values[rows]

@@ -12,6 +12,7 @@ from ...data.dataset import Meter
 from ...data.sampling import shuffled
 from ...data.streams.stepping import Rows
 from ..goal import Watcher
+from ..objective import null_intercepts
 from .learner import Learner, Plan
 
 LONGEST_RUN = 8  # of neighbouring rows: one step, and in a column one cache line
@@ -103,11 +104,14 @@ def run_epochs(data: Dataset, plan: Plan, stopping: Stopping, shuffle: bool, see
 
 
 def _parts_of(data: Dataset, held_out: float, seed: int) -> Parts:
-    whole = [Part(data, held_out, seed)] if data.in_memory else []
+    def read() -> Iterable[Part]:
+        return (Part(each, held_out, own) for own, each in enumerate(data.partitions(), seed))
+
+    whole = list(read()) if data.in_memory else []
 
     def parts() -> Iterable[Part]:
         data.meter.work += data.features.work
-        return whole or (Part(each, held_out, own) for own, each in enumerate(data.partitions(), seed))
+        return whole or read()
 
     return parts
 
@@ -140,8 +144,7 @@ def _first_pass(parts: Parts, plan: Plan, seed: int, has_offset: bool) -> tuple[
 
 def blind_params(class_totals: Array, size: int) -> Array:
     """The model that knows only the shares of the classes."""
-    logs = np.log(class_totals)
-    intercepts = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
+    intercepts = null_intercepts(class_totals)
     return np.column_stack((np.zeros((len(intercepts), size - 1)), intercepts))
 
 
