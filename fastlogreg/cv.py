@@ -125,8 +125,8 @@ class LogisticRegressionCV(ExactClassifier):
             table,
         )
         if failures and self.converged_:
-            warn_about(failures[0], self.term_names_, where="In a training fold: ")
-        warn_about(fit, self.term_names_)
+            warn_about(failures[0], self._schema, where="In a training fold: ")
+        warn_about(fit, self._schema)
         return self
 
     def plot_scores(self, ax: Any = None) -> Any:

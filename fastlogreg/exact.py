@@ -64,6 +64,7 @@ class ExactClassifier(LinearClassifier):
             refuse_non_finite(data.features)
         self._store(data, classes, fit.params)
         self.converged_ = fit.status is Status.CONVERGED
+        self.gap_ = float(fit.gap)
         self.n_iter_ = np.array([min(len(fit.history), self.max_iter)], np.int32)
         self.n_passes_ = data.n_passes
         self.history_ = history_of(fit, C)

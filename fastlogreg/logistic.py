@@ -144,8 +144,7 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
                 fit = solvers.fit(data, settings, self._start(data, classes), watch)
         self._keep(data, classes, fit, C)
         self._record = record_of(data, settings, fit, self.class_weight is not None, self.firth)
-        named = self._schema and (len(fit.culprits) or len(fit.collinear))
-        warn_about(fit, self.term_names_ if named else None, data.features.shape[0])
+        warn_about(fit, self._schema, data.features.shape[0])
         return self
 
     def _check_parameters(self) -> None:

@@ -70,7 +70,7 @@ def logistic_path(
         for i, fit in enumerate(fits_along(data, settings, grid, advance, failures)):
             params[i], converged[i] = fit.params, fit.status is Status.CONVERGED
     if failures:
-        warn_about(failures[0], names)
+        warn_about(failures[0], schema_of(data.features))
     return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes)
 
 

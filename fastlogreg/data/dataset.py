@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogreg_kernels import sigmoid, softmax
+from fastlogreg_kernels import softmax
+from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
 from fastlogreg_kernels.passes import THREAD_WORK
 
-from .features import Array, Features, Frame, Moments, Result, finish_grams, new_grams
+from .features import Array, Features, Frame, Moments, Result, finish_grams, is_constant, new_grams, padded
 from .sampling import spread_out, thin
 
 SCORES_PER_BLOCK = 250_000
@@ -37,17 +38,13 @@ class Block(NamedTuple):
     def in_class(self, label: int) -> Array:
         return (self.y == label).astype(np.float64)
 
-    def residuals(self, params: Array, n_models: int = 1) -> Array:
-        """Probability minus outcome, by row and by line of `params`, which may stack several models."""
+    def scores(self, params: Array) -> Array:
+        """By row and by line of `params`, with the offset."""
         z = np.empty((len(self.y), len(params)))
         self.features.scores(params, z)
-        by_model, y = z.reshape(len(z), n_models, -1), self.y[:, None, None]
         if len(self.offset):
-            by_model += self.offset.reshape(len(z), 1, -1)
-        if by_model.shape[2] > 1:
-            return (softmax(by_model) - (y == np.arange(by_model.shape[2]))).reshape(z.shape)
-        sign = 1 - 2 * y[:, 0]  # so that a row that is predicted well keeps its digits
-        return sign * sigmoid(sign * z)
+            z += self.offset.reshape(z.shape)
+        return z
 
 
 @dataclass
@@ -160,6 +157,14 @@ class Dataset:
                 return sample  # or else the rows repeat in step with the stride
         return self.take(*self.draw(size))
 
+    def some_rows(self, size: int) -> "Dataset":
+        """About `size` rows, none at more than its own weight. If that is a large part, all of them, uncopied."""
+        return self if 3 * size > len(self.y) else self.own_rows(self.draw(size)[0])
+
+    def own_rows(self, rows: Array) -> "Dataset":
+        """A copy of these rows, at their own weights."""
+        return self.take(rows, self.weight[rows] if len(self.weight) else self.weight)
+
     def take(self, rows: Array, weight: Array) -> "Dataset":
         """A copy of these rows, with new weights."""
         return self._subset(self.features.take(rows, self.n_threads), rows, weight)
@@ -180,6 +185,37 @@ class Dataset:
         return replace(self, features=self.features.take_columns(columns, self.n_threads))
 
 
+def probabilities(z: Array) -> Array:
+    """Of every class, from scores[row, class]. Two classes have a single score."""
+    if z.shape[1] > 1:
+        return softmax(z)
+    out = np.empty((len(z), 2))
+    compiled.both_probabilities(z, out)
+    return out
+
+
+def residuals_of(proba: Array, y: Array) -> Array:
+    """Probability minus outcome, by row and score. A row that is predicted well keeps its digits."""
+    if proba.shape[1] == 2:
+        return np.where(y == 0, proba[:, 1], -proba[:, 0])[:, None]
+    residuals, own = proba.copy(), (np.arange(len(y)), y.astype(np.intp))
+    residuals[own] = 0
+    residuals[own] = -residuals.sum(axis=1)
+    return residuals
+
+
+def transposed_product(blocks: Iterator[tuple[Features, Array]]) -> Array:
+    """The sum of `residuals.T @ [X, 1]` over blocks that each come with their residuals[row, line]."""
+    products: Any = None
+    totals: Any = 0.0
+    for features, residuals in blocks:
+        totals += np.ones(len(residuals)) @ residuals
+        if (width := residuals.shape[1]) not in (1, padded(width)):
+            residuals = np.hstack((residuals, np.zeros((len(residuals), padded(width) - width))))
+        products = features.add_transposed(residuals, products)
+    return np.column_stack((products[: len(totals)], totals))
+
+
 def most_rows(n_scores: int) -> int:
     """In a block, so that a table of their scores stays small."""
     return SCORES_PER_BLOCK // n_scores + 256
@@ -187,7 +223,10 @@ def most_rows(n_scores: int) -> int:
 
 def moments_of(weighted_blocks: Iterator[tuple[Features, Array]], frame: Frame) -> Moments:
     first = next(weighted_blocks)
-    return first[0].moments(chain([first], weighted_blocks), frame)
+    moments = first[0].moments(chain([first], weighted_blocks), frame)
+    if (constant := is_constant(moments.squares, moments.total, frame)).any():
+        moments.sums[constant] = moments.squares[constant] = moments.span[constant] = 0
+    return moments
 
 
 def combine(results: list[Any]) -> Any:

@@ -115,7 +115,7 @@ class Dense(Features):
 
     def add_transposed(self, residuals: Array, out: Array | None) -> Array:
         out = np.zeros((residuals.shape[1], self.shape[1])) if out is None else out
-        done = self.shape[1] & -8 if self.X.strides[1] == self.X.itemsize else 0
+        done = self.shape[1] & -8 if self.X.strides[1] == self.X.itemsize and len(out) > 1 else 0
         if done:
             compiled.add_transposed_dense(self.X[:, :done], residuals, out)
         out[:, done:] += residuals.T @ self.X[:, done:]
@@ -146,7 +146,6 @@ class Dense(Features):
             gram[:size, :size] += scaled.T @ scaled
 
     def in_frame(self, rows: Array | slice, frame: Frame, dtype: type = np.float64) -> Array:
-        """These rows as the frame sees them, with the intercept's column."""
         X = self.X[rows]
         out: Array = np.ones((len(X), len(frame.unit)), dtype)
         np.subtract(X, frame.centre[:-1], out=out[:, :-1], casting="same_kind")

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import isfinite
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from fastlogreg_kernels.threads import map_shares
 
 Result = TypeVar("Result")
 
+CONSTANT = 1e-13  # a column that varies by no more than this part of its centre varies only by rounding
 BLOCK_WORK = 1_000_000  # a block this large repays a call, and can be read again from the last cache
 
 
@@ -122,7 +123,11 @@ class Features(ABC):
 
     @abstractmethod
     def add_transposed(self, residuals: Array, out: Array | None) -> Array:
-        """`out + residuals.T @ X`, in place unless `out` is None. `residuals` is a whole number of panels wide."""
+        """`out + residuals.T @ X`, in place unless `out` is None. `residuals` has one column, or whole panels."""
+
+    @abstractmethod
+    def in_frame(self, rows: Array | slice, frame: Frame) -> Any:
+        """These rows as the frame sees them, with the intercept's column: a NumPy array, or a SciPy CSR array."""
 
     @abstractmethod
     def moments(self, weighted_blocks: Iterator[tuple[Self, Array]], frame: Frame) -> Moments:
@@ -157,7 +162,16 @@ def finish_grams(grams: Array, frame: Frame) -> Array:
     """The symmetric matrices, from their padded upper triangles."""
     size = len(frame.unit)
     upper = grams[:, :size, :size]
-    return np.where(_upper_triangle(size), upper, upper.transpose(0, 2, 1))
+    grams = np.where(_upper_triangle(size), upper, upper.transpose(0, 2, 1))
+    which, columns = is_constant(grams.diagonal(0, 1, 2)[:, :-1], grams[:, -1, -1:], frame).nonzero()
+    if len(which):
+        grams[which, columns] = grams[which, :, columns] = 0
+    return grams
+
+
+def is_constant(squares: Array, total: Array | float, frame: Frame) -> Array:
+    """Whether columns vary only by rounding, given their weighted squares in the frame and the total weight."""
+    return squares < total * (CONSTANT * frame.centre[:-1] * frame.unit[:-1]) ** 2
 
 
 @lru_cache(1)

@@ -135,8 +135,18 @@ class Sparse(Features):
 
     def add_transposed(self, residuals: Array, out: Array | None) -> Array:
         out = aligned_zeros(self.shape[1], residuals.shape[1]).T if out is None else out
-        compiled.add_transposed_csr(*self.parts, residuals, out.T)
+        if len(out) == 1:
+            compiled.add_scores_csc(*self.parts, residuals.reshape(-1), out[0])
+        else:
+            compiled.add_transposed_csr(*self.parts, residuals, out.T)
         return out
+
+    def in_frame(self, rows: Array | slice, frame: Frame) -> sp.csr_array:
+        X = Sparse.of(self.to_scipy()[rows])._centred(frame).to_scipy()
+        ends, last = X.indptr[1:], self.shape[1]
+        data, indices = np.insert(X.data.astype(np.float64), ends, 1), np.insert(X.indices, ends, last)
+        indptr = X.indptr + np.arange(len(X.indptr))
+        return sp.csr_array((data * frame.unit[indices], indices, indptr), (len(ends), last + 1))
 
     def squared_lengths(self, n_threads: int) -> Array:
         (data, _, indptr), out = self.parts, np.empty(self.shape[0])

@@ -36,6 +36,16 @@ def hessian_cost(objective: Objective) -> float:
     return (grams + size**2 * (20 + size / 20)) / pass_work(objective)
 
 
+def system_work(objective: Objective, count: int, width: int, rows: int) -> float:
+    """Of forming and factoring the Hessian of `count` unknowns in `width` columns, on so many rows."""
+    if count > NEWTON_UNKNOWNS:
+        return inf
+    features = objective.data.features
+    values = min(features.row_size + 1, width) * count / (width or 1)
+    reading = 3 * (pass_work(objective) - ITERATION_WORK) / objective.n_rows
+    return rows * (reading + values * (2 + values * features.product_cost)) + count**2 * (20 + count / 20)
+
+
 def newton_cost(objective: Objective) -> float:
     """Of a whole fit by Newton's method, in iterations of L-BFGS."""
     if objective.size > NEWTON_UNKNOWNS:

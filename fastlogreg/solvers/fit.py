@@ -7,13 +7,17 @@ import numpy as np
 
 from ..data import Array, Dataset, Sparse
 from .blas import single_threaded_blas
+from .certificate import relative_gap
 from .curvature.quadratic import dependent_columns
-from .goal import Solution, Start, Status, Watcher
+from .goal import DEFAULT_TOL, Goal, Solution, Start, Status, Watcher
 from .objective import Objective
 from .problem import Problem, Settings
-from .strategy import check_solver, make_goal, minimize
+from .separation import Separation
+from .solve import Verdict, solve
+from .strategy import check_solver, make_goal
 
 COMPACT_COLUMNS = 200_000  # beyond this, the coefficients of a sparse matrix outgrow a core's own cache
+FEW_CULPRITS = 8  # up to here, each column of a separating direction is tested by a refit
 NO_COLUMNS = np.empty(0, np.intp)
 
 
@@ -21,8 +25,16 @@ class Fit(NamedTuple):
     params: Array  # (scores, columns + 1), with the intercepts last
     status: Status
     history: list[tuple[float, float]]
-    culprits: Array = NO_COLUMNS  # the columns that separate the classes
-    collinear: Array = NO_COLUMNS  # the columns that an unpenalised fit cannot tell from the others
+    gap: float = np.nan  # a proved bound, relative to the optimum
+    separation: Separation | None = None
+    collinear: Array = NO_COLUMNS  # the columns that the fit could not tell from the others
+
+
+def as_fit(objective: Objective, verdict: Verdict, history: list[tuple[float, float]]) -> Fit:
+    solution, proof, separation = verdict
+    gap = relative_gap(proof.gap, solution.point.value) if solution.point else np.inf
+    weak = np.flatnonzero(proof.weak[:-1]) if proof.weak is not None and solution.status is Status.STALLED else NO_COLUMNS
+    return Fit(objective.to_params(solution.theta), solution.status, history, gap, separation, weak)
 
 
 def fit(data: Dataset, settings: Settings, start: Array | None = None, watch: Watcher | None = None) -> Fit:
@@ -37,7 +49,8 @@ def fit(data: Dataset, settings: Settings, start: Array | None = None, watch: Wa
     )
     params = np.zeros((data.n_scores, d + 1))
     params[:, kept] = part.params
-    return Fit(settings.tidied(params), part.status, part.history, columns[part.culprits], columns[part.collinear])
+    separation = part.separation and part.separation.widened(columns, d)
+    return part._replace(params=settings.tidied(params), separation=separation, collinear=columns[part.collinear])
 
 
 def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher | None) -> Fit:
@@ -45,10 +58,34 @@ def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher 
         objective = Problem(data, settings).objective(settings.strength)
         check_solver(objective, settings.solver)
         goal = make_goal(objective, settings.tol, settings.max_iter, watch)
-        solution = minimize(objective, _warm_start(objective, start), goal, settings.solver)
-        params = settings.tidied(objective.to_params(solution.theta))
-        culprits = NO_COLUMNS if solution.culprits is None else solution.culprits
-        return Fit(params, solution.status, goal.history, culprits, _collinear(objective, solution))
+        verdict = solve(objective, _warm_start(objective, start), goal, settings.solver)
+        result = as_fit(objective, verdict, goal.history)
+        if result.separation:
+            result = result._replace(separation=_fewest_columns(objective, result.separation))
+        elif result.status is Status.CONVERGED and objective.penalty.absent:
+            result = result._replace(collinear=_collinear(objective, verdict.solution))
+        return result._replace(params=settings.tidied(result.params))
+
+
+def _fewest_columns(objective: Objective, separation: Separation) -> Separation:
+    """A direction may lean on columns that it could do without. Refit on its largest, and then leave out each in turn."""
+
+    def without_others(columns: Array) -> Separation | None:
+        part = objective.take_columns(np.sort(columns))
+        found = solve(part, None, Goal(DEFAULT_TOL, DEFAULT_TOL, max_iter=100), "auto").separation
+        enough = found and found.n_pairs >= separation.n_pairs
+        return found.widened(np.sort(columns), objective.n_columns) if found and enough else None
+
+    order = np.argsort(-separation.sizes)[: np.count_nonzero(separation.sizes)]
+    drops = separation.sizes[order[:-1]] / separation.sizes[order[1:]]
+    counts = {1, 2, 4, FEW_CULPRITS, 1 + int(drops.argmax())} if len(drops) else set()
+    attempts = (without_others(order[:count]) for count in sorted(counts) if count < len(order))
+    separation = next(filter(None, attempts), separation)
+    for column in order[::-1]:
+        named = np.flatnonzero(separation.sizes)
+        if 2 < len(named) <= FEW_CULPRITS and column in named:
+            separation = without_others(named[named != column]) or separation
+    return separation
 
 
 def _warm_start(objective: Objective, params: Array | None) -> Start | None:
@@ -61,8 +98,6 @@ def _warm_start(objective: Objective, params: Array | None) -> Start | None:
 
 
 def _collinear(objective: Objective, solution: Solution) -> Array:
-    if not objective.penalty.absent or solution.status is not Status.CONVERGED:
-        return NO_COLUMNS
     size = objective.shape[1]
     if solution.hessian is None:
         return np.arange(objective.n_rows, size - 1)

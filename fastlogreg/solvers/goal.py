@@ -27,17 +27,19 @@ class Status(Enum):
 class Start(NamedTuple):
     theta: Array
     hessian: Hessian | None = None  # from nearby, if one is at hand
-    method: Any = None  # likewise, L-BFGS with what it has learnt
+    method: Any = None  # likewise, L-BFGS or dual ascent with what it has learnt
     point: Point | None = None  # the objective at `theta`, if that is known without a pass
 
 
 class Solution(NamedTuple):
+    """From a method, CONVERGED means only that its estimate has met the goal."""
+
     theta: Array
     status: Status
-    culprits: Array | None = None  # under separation, the columns whose coefficients grow without end
     hessian: Hessian | None = None
     method: Any = None
     point: Point | None = None  # the last that was evaluated
+    dual: Array | None = None  # probabilities[row, class], from a method that works on the dual
 
 
 @dataclass
@@ -49,12 +51,18 @@ class Goal:
     polish: bool = False
     max_iter: int = 10_000
     rough: bool = False  # settle for one trusted step, or else for a tenth of the first gap
+    ceiling: float = inf  # on the estimate, once the certificate has refused a higher one
+    refusals: int = 0
     watch: Watcher | None = None
     history: list[tuple[float, float]] = field(default_factory=list)
 
+    def allowed(self, value: float) -> float:
+        """The gap that counts as converged: `relative` times the optimum."""
+        return value / (1 + 1 / self.relative) if self.relative else 0.0
+
     def required(self, value: float) -> float:
-        """The gap that counts as converged."""
-        return max(min(self.relative * value, self.absolute), ROUNDING * value)
+        """The estimate that is low enough."""
+        return max(min(self.relative * value, self.absolute, self.ceiling), ROUNDING * value)
 
     def wanted(self, value: float) -> float:
         """The gap to stop at."""

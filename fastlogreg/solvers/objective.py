@@ -61,6 +61,9 @@ class Objective:
         vars(other).update(vars(self), penalty=penalty)
         return other
 
+    def in_float64(self) -> "Objective":
+        return self if self.dtype == np.float64 else Objective(self.data, self.frame, self.penalty)
+
     def take_columns(self, columns: Array) -> "Objective":
         """The objective with all other coefficients held at zero."""
         return Objective(self.data.take_columns(columns), self.frame.take(columns), self.penalty.take(columns))
@@ -137,8 +140,8 @@ class Objective:
         change = 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta) - old.l1_value(theta)
         return Point(theta, point.value + change, point.grad + ridge)
 
-    def in_frame(self, raw: Array) -> Array:
+    def in_frame(self, raw: Array, rounding: float = 4e-16) -> Array:
         """The gradient with respect to `theta`, from that with respect to `params`."""
-        grad, noise = np.empty(raw.shape), 4e-16 * self.data.total_weight
+        grad, noise = np.empty(raw.shape), rounding * self.data.total_weight
         compiled.enter_frame(np.ascontiguousarray(raw.T), self.frame.unit, self._shift, noise, grad)
         return grad

@@ -7,19 +7,20 @@ predictors in lasso-type problems".
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from ..data import Array, Block
-from ..data.features import padded
+from ..data import Array, Block, Features
+from ..data.dataset import probabilities, residuals_of, transposed_product
 from .costs import newton_cost
-from .fit import NO_COLUMNS, Fit
+from .fit import Fit, as_fit
 from .goal import Goal, Solution, Start, Status
 from .grid import null_model
 from .methods.working_set import FIRST_COLUMNS, pulls, with_strongest
 from .objective import Objective, Point
 from .problem import Problem
+from .solve import Verdict, solve
 from .strategy import EASY_PASSES, check_solver, descend_from, make_goal, minimize
 
 STRETCH_SCORES = 8  # the models that one pass checks, times their classes
@@ -32,11 +33,11 @@ def solve_path(problem: Problem, strengths: Array) -> Iterator[Fit]:
     many = objective.n_columns > 50 and newton_cost(objective) > EASY_PASSES / 2
     if many and problem.settings.l1_ratio and problem.settings.solver not in ("gd", "sdca"):
         return _screened(problem, strengths)
-    return (_as_fit(objective, *result) for result in _walk(problem, problem, strengths, []))
+    return (as_fit(objective, *result) for result in _walk(problem, problem, strengths, []))
 
 
 Step = tuple[float, Array]  # a strength, and theta there
-Result = tuple[Solution, list[tuple[float, float]]]
+Result = tuple[Verdict, list[tuple[float, float]]]
 
 
 def _walk(whole: Problem, part: Problem, strengths: Array, trail: list[Step]) -> Iterator[Result]:
@@ -46,7 +47,7 @@ def _walk(whole: Problem, part: Problem, strengths: Array, trail: list[Step]) ->
     for strength in strengths:
         objective, goal = part.objective(strength), replace(blank, history=[])
         if not trail:
-            last = _first_point(part, objective, goal)
+            verdict = solve(objective, None, goal, settings.solver, partial(_first_point, part))
         else:
             theta = _extrapolate(objective, trail, strength)
             start = Start(trail[-1][1] if theta is None else theta)
@@ -55,19 +56,21 @@ def _walk(whole: Problem, part: Problem, strengths: Array, trail: list[Step]) ->
             if last and last.point and theta is None:  # the first step then needs no pass
                 point = objective.repriced(last.point, part.objective(trail[-1][0]).penalty)
                 start = start._replace(theta=point.theta, point=point)
-            last = descend_from(objective, start, goal, settings.solver)
+            verdict = solve(objective, start, goal, settings.solver, descend_from)
+        last = verdict.solution
         trail = [*trail[-1:], (strength, last.theta)]
-        yield Solution(*last[:3]), goal.history  # without the method, which holds the copy of the columns
+        # The method holds the copy of the columns.
+        yield verdict._replace(solution=last._replace(hessian=None, method=None)), goal.history
 
 
-def _first_point(problem: Problem, objective: Objective, goal: Goal) -> Solution:
+def _first_point(problem: Problem, objective: Objective, start: Start | None, goal: Goal, solver: str) -> Solution:
     """Under L1 it is often the null model, whose zeros should then be exact."""
     if problem.settings.l1_ratio and (null := null_model(problem)).status is Status.CONVERGED:
         point, penalised = objective.evaluate(null.theta), objective.penalty.l1 > 0
         if np.isfinite(point.value) and not objective.penalty.slope(null.theta, point.grad)[:, penalised].any():
             goal.record(point.value, 0.0)
-            return null
-    return minimize(objective, None, goal, problem.settings.solver)
+            return null._replace(theta=point.theta, point=point)
+    return minimize(objective, start, goal, solver)
 
 
 def _extrapolate(objective: Objective, trail: list[Step], strength: float) -> Array | None:
@@ -82,9 +85,11 @@ def _extrapolate(objective: Objective, trail: list[Step], strength: float) -> Ar
 def _screened(problem: Problem, strengths: Array) -> Iterator[Fit]:
     objective = problem.objective(strengths[0])
     first, history = next(_walk(problem, problem, strengths[:1], []))
-    yield _as_fit(objective, first, history)
-    trail = [(strengths[0], first.theta)]
-    grads = [(strengths[0], objective.evaluate(first.theta).grad)]
+    yield as_fit(objective, first, history)
+    if first.solution.point is None:  # the data are not finite
+        return
+    trail, grads = [(strengths[0], first.solution.theta)], [(strengths[0], first.solution.point.grad)]
+    norms = np.append(np.sqrt(problem.data.canonical().moments(problem.frame).squares), 0)
     missed, done = np.zeros(objective.n_columns, bool), 1
     while done < len(strengths):
         ahead = strengths[done : done + max(1, STRETCH_SCORES // objective.shape[0])]
@@ -92,22 +97,26 @@ def _screened(problem: Problem, strengths: Array) -> Iterator[Fit]:
         columns = _expected_columns(problem.objective(ahead[-1]), ahead[-1], trail[-1][1], grads, missed)
         kept, part = np.append(columns, -1), problem.take(columns)
         results = list(_walk(problem, part, ahead, [(strength, theta[:, kept]) for strength, theta in trail]))
-        raw_grads = _loss_gradients(problem, part, [solution.theta for solution, _ in results])
+        raw_grads = _loss_gradients(problem, part, [verdict.solution.theta for verdict, _ in results])
         del part
 
         stuck, missed, before = missed, np.zeros_like(missed), done
-        for strength, (solution, history), raw in zip(ahead, results, raw_grads, strict=True):
+        for strength, (verdict, history), raw in zip(ahead, results, raw_grads, strict=True):
             objective, theta = problem.objective(strength), np.zeros(objective.shape)
-            theta[:, kept] = solution.theta
+            theta[:, kept] = verdict.solution.theta
             grad = objective.in_frame(raw)
-            waiting = pulls(objective, Point(theta, 0.0, grad)) > 1
+            # The proof holds for all columns if those left out stay under the L1 weight at its dual point too.
+            radius = (verdict.proof.divergence / 2) ** 0.5 if verdict.proof.gap < np.inf else 0
+            slopes = (objective.penalty.slope(theta, grad + side * radius * norms) for side in (-1, 1))
+            waiting = np.logical_or(*slopes).any(axis=0)[:-1]
             waiting[columns] = False
             grads = [*grads[-1:], (strength, grad)]
             if missed.any() or waiting.any():  # the next stretch goes again from the first point that missed a column
                 missed |= waiting | theta[:, :-1].any(axis=0)
                 continue
-            culprits = None if solution.culprits is None else columns[solution.culprits]
-            yield _as_fit(objective, Solution(theta, solution.status, culprits), history)
+            separation = verdict.separation and verdict.separation.widened(columns, objective.n_columns)
+            widened = Verdict(verdict.solution._replace(theta=theta), verdict.proof._replace(weak=None), separation)
+            yield as_fit(objective, widened, history)
             trail, done = [*trail[-1:], (strength, theta)], done + 1
         if done == before:
             missed |= stuck
@@ -128,21 +137,13 @@ def _loss_gradients(whole: Problem, part: Problem, thetas: list[Array]) -> list[
     objective = part.objective(0.0)
     params = np.asfortranarray(np.vstack([objective.to_params(theta) for theta in thetas]))
 
-    def collect(blocks: Iterator[Block]) -> tuple[Any, Array]:
-        products, totals = None, np.zeros(padded(len(params)))
-        for block in blocks:
-            n = len(block.y)
-            narrow = block._replace(features=part.data.features.block(slice(block.start, block.start + n)))
-            residuals = np.zeros((n, len(totals)))
-            residuals[:, : len(params)] = block.weighted(narrow.residuals(params, len(thetas)).T).T
-            products = block.features.add_transposed(residuals, products)
-            totals += np.ones(n) @ residuals
-        return products, totals
+    def with_residuals(block: Block) -> tuple[Features, Array]:
+        n = len(block.y)
+        z = np.empty((n, len(params)))
+        part.data.features.block(slice(block.start, block.start + n)).scores(params, z)
+        z = z.reshape(n, len(thetas), -1) + (block.offset.reshape(n, 1, -1) if len(block.offset) else 0)
+        residuals = residuals_of(probabilities(z.reshape(n * len(thetas), -1)), block.y.repeat(len(thetas)))
+        return block.features, np.ascontiguousarray(block.weighted(residuals.reshape(n, -1).T).T)
 
-    grads = np.column_stack(whole.data.sum(collect, len(params), 128, 16_384))
-    return np.split(grads[: len(params)], len(thetas))
-
-
-def _as_fit(objective: Objective, solution: Solution, history: list[tuple[float, float]]) -> Fit:
-    culprits = NO_COLUMNS if solution.culprits is None else solution.culprits
-    return Fit(objective.to_params(solution.theta), solution.status, history, culprits)
+    grads = whole.data.sum(lambda blocks: transposed_product(map(with_residuals, blocks)), len(params), 128, 16_384)
+    return np.split(grads, len(thetas))

@@ -34,6 +34,11 @@ class Penalty:
     def absent(self) -> bool:
         return not (self.l2.any() or self.l1.any())
 
+    @cached_property
+    def free(self) -> Array:
+        """The columns with no penalty, though they may have bounds."""
+        return (self.l2 == 0) & (self.l1 == 0)
+
     def take(self, columns: Array) -> "Penalty":
         kept = np.append(columns, -1)
         return Penalty(self.l2[kept], self.l1[kept], self.lower[kept], self.upper[kept])
@@ -45,6 +50,9 @@ class Penalty:
             if n_scores == 1
             else Penalty(*(np.tile(part, n_scores) for part in (self.l2, self.l1, self.lower, self.upper)))
         )
+
+    def value(self, x: Array) -> float:
+        return 0.5 * float(np.vdot(self.l2 * x, x)) + self.l1_value(x)
 
     def l1_value(self, x: Array) -> float:
         return 0.0 if self.smooth else float((np.abs(x) @ self.l1).sum())

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data import Array, Dataset, Frame
 from ..data.dense import FUSED_CLASSES
+from ..data.features import CONSTANT
 from .goal import DEFAULT_TOL
 from .objective import Objective
 from .penalty import Penalty
@@ -49,6 +50,7 @@ def pilot_frame(data: Dataset, centred: bool = True) -> Frame:
     size = max(16, min(256, n // 50, int(PILOT_VALUES / (1 + data.features.row_size))))
     centre, spread = np.zeros(d + 1), np.ones(d + 1)
     centre[:d], spread[:d] = data.landmarks(size)
+    spread[spread <= CONSTANT * np.abs(centre)] = 0
     if not centred:
         centre, spread = np.zeros(d + 1), spread + np.abs(centre)
     if not spread.all():

@@ -1,7 +1,9 @@
 """Which method to run, where to start it, and when it may stop."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from .methods.lbfgs import LBFGS
 from .methods.newton import Newton
 from .methods.working_set import solve_on_working_sets
 from .objective import Objective
+
+Minimizer = Callable[[Objective, Any, Goal, str], Solution]
 
 FEW_UNKNOWNS = 1000  # up to here the gap is also limited in absolute terms
 EASY_PASSES = 25  # what L-BFGS needs when all goes well
@@ -48,28 +52,28 @@ def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str 
     if solver in ("gd", "sdca"):
         return descend_from(objective, start or Start(objective.null_theta()), goal, solver)
     large = not goal.polish and newton_cost(objective) > EASY_PASSES
-    if large and solver == "auto" and start is None and sdca.applies(objective):
-        solution, start = _try_dual_ascent(objective, goal)
+    resumed = start.method if start and isinstance(start.method, sdca.DualAscent) else None
+    if resumed or (large and solver == "auto" and start is None and sdca.applies(objective)):
+        solution, start = _try_dual_ascent(resumed or sdca.DualAscent(objective), goal)
         if solution:
             return solution
-    if not objective.data.in_memory and (start is None or len(objective.data.y) == objective.n_rows):
+    if not objective.data.in_memory and (start is None or (len(objective.data.y) == objective.n_rows and not goal.history)):
         start = _start_from_sample(objective, goal, solver)
     if large and objective.n_columns > 100 and objective.penalty.l1.any():
-        theta = start.theta if start else objective.null_theta()
-        return solve_on_working_sets(objective, theta, goal, partial(descend_from, solver=solver))
+        return solve_on_working_sets(objective, start or Start(objective.null_theta()), goal, partial(descend_from, solver=solver))
     return descend_from(objective, start or _start_from_sample(objective, goal, solver), goal, solver)
 
 
-def _try_dual_ascent(objective: Objective, goal: Goal) -> tuple[Solution | None, Start | None]:
+def _try_dual_ascent(ascent: sdca.DualAscent, goal: Goal) -> tuple[Solution | None, Start | None]:
     """The solution, or else perhaps a start for another method."""
-    ascent = sdca.DualAscent(objective)
     if not ascent.stiffness < STIFFEST:
         return None, None
     solution = ascent.solve(goal, patient=False)
-    if solution.status in (Status.CONVERGED, Status.OUT_OF_ITERATIONS):
+    if goal.exhausted or (solution.status is Status.CONVERGED and goal.refusals < 3):
         return solution, None
+    point = ascent.objective.evaluate(solution.theta)
     value, gap = goal.history[-1]
-    return None, Start(solution.theta) if gap < 0.5 * value else None
+    return None, Start(point.theta, point=point) if point.value < 2 * (value - gap) else None
 
 
 def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) -> Solution:
@@ -77,7 +81,8 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
     if solver == "gd":
         return descend(objective, GradientDescent(objective), start, goal)
     if solver == "sdca":  # its state belongs to the rows, so coefficients give it no start
-        return sdca.DualAscent(objective).solve(goal, patient=True)
+        resumed = start.method and start.method.objective is objective
+        return (start.method if resumed else sdca.DualAscent(objective)).solve(goal, patient=True)
     cost = 0 if goal.polish else newton_cost(objective)
     # Kinks slow L-BFGS badly on dense, correlated columns. On sparse ones they slow Newton's subproblem more.
     mostly_zeros = objective.data.features.row_size < 0.2 * objective.n_columns
@@ -86,12 +91,12 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
     costly = cost > easy * (1 if objective.penalty.smooth else 0.5 if mostly_zeros else 5)
     if cost == np.inf or solver == "lbfgs" or (solver == "auto" and costly and start.hessian is None):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
-        lbfgs = LBFGS(objective, start.method)
+        lbfgs = LBFGS(objective, start.method if isinstance(start.method, LBFGS) else None)
         solution = descend(objective, lbfgs, start, goal, patience=max(cost, LOYALTY * (solver == "lbfgs")))
         if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted or cost == np.inf:
             return solution._replace(method=lbfgs)
         start = Start(solution.theta)
-    newton = Newton(objective, start)
+    newton = Newton(objective, start, 4.0 ** min(goal.refusals, 20))
     solution = descend(objective, newton, start, goal)
     return solution if solution.status is Status.NOT_FINITE else solution._replace(hessian=newton.model.hessian)
 
@@ -101,7 +106,7 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
     data, size = objective.data, objective.n_rows // SAMPLE_RATIO if objective.data.in_memory else len(objective.data.y)
     if size == objective.n_rows:  # the partitions fit in their own sample
         whole = minimize(objective.with_data(data.sample(size)), None, replace(goal, watch=None, history=[]), solver)
-        return Start(whole.theta if whole.status is Status.CONVERGED else objective.null_theta())
+        return Start(objective.null_theta() if whole.status is Status.NOT_FINITE else whole.theta)
     if data.features.work < 5 * ITERATION_WORK or size < 500:
         return Start(objective.null_theta())
     counts = data.class_totals if data.in_memory else np.bincount(data.y.astype(np.intp))
@@ -112,7 +117,7 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
     smaller = objective.with_data(sample, row_weight * _weak_prior(objective, sample))
     # The sample's own optimum is half a row's weight from the true one for each unknown, so go little closer.
     goal = Goal(1.0, 0.2 * objective.size * row_weight, max_iter=30)
-    theta, _, _, hessian, *_ = minimize(smaller, None, goal, solver)
+    theta, _, hessian, *_ = minimize(smaller, None, goal, solver)
     if hessian is None or not data.in_memory:  # where passes are dear, the first brings a better one
         return Start(theta)
     if objective.size * row_weight < 0.02 * goal.history[-1][0]:  # so close that one good Hessian can serve to the end

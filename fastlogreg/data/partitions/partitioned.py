@@ -82,6 +82,7 @@ class Outline:
     row_size: float
     product_cost: float
     schema: Schema | None
+    sample_rate: float  # no row had less chance than this to be kept
     fits_float32 = False
 
     def first_non_finite(self) -> None:
@@ -121,6 +122,9 @@ class Partitioned(Dataset):
     def sample(self, size: int) -> Dataset:
         return self.kept if 2 * size >= len(self.kept.y) else self.kept.sample(size)
 
+    def some_rows(self, size: int) -> Dataset:
+        return replace(self.kept, weight=self.kept.weight * self.outline.sample_rate).recounted()
+
     def take_columns(self, columns: Array) -> "Partitioned":
         kept, known = self.kept.take_columns(columns), self.decoder.columns
         outline = replace(self.outline, shape=(self.outline.shape[0], len(columns)), row_size=kept.features.row_size)
@@ -155,7 +159,8 @@ def as_partitioned(
     kept = _stacked([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
     features, n = kept.features, census.checksum.n_rows
     work = READING * features.work * n // len(kept.y)
-    outline = Outline((n, decoder.width), work, features.row_size, features.product_cost, decoder.schema)
+    rate = min(piece.rate for piece in census.pieces)
+    outline = Outline((n, decoder.width), work, features.row_size, features.product_cost, decoder.schema, rate)
     check_size(cast(Features, outline), len(totals))
     data = Partitioned(source, decoder, outline, totals, kept)
     data.seen.append(census.checksum)

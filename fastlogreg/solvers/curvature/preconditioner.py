@@ -91,12 +91,7 @@ class Preconditioner:
         self.diagonal[self.diagonal < 1e-290] = 1
         # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.
         self.scale = np.maximum(self.diagonal, np.abs(self.centred(slope)).max(axis=0) * self.span / 4) ** -0.5
-        self.squares = np.append(moments.squares, np.inf)
         self.l2 = objective.penalty.l2
-
-    def faded(self, level: float) -> Array:
-        """The columns with less curvature than `level` times that of a single ordinary row."""
-        return self.squares < level * self.objective.data.total_weight / self.objective.n_rows * self.span**2
 
     def suits(self, penalty: Penalty) -> bool:
         """Whether the L2 term has changed little, next to the curvature, since the last update."""

@@ -1,7 +1,9 @@
 """Minimise a quadratic model: by Cholesky if it is smooth, and otherwise by coordinate descent."""
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy.linalg.blas import dtrsv
+from scipy.linalg.blas import dtrsm, dtrsv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastlogreg_kernels.backends import compiled
@@ -9,12 +11,17 @@ from fastlogreg_kernels.backends import compiled
 from ...data import Array
 from ..penalty import Penalty
 
+WEAK = 1e-10  # a pivot under this part of its diagonal entry has lost most of its digits
+MOST_WEAK = 32  # more weak directions than this come from exact collinearity, for which the ridge is right
+NULL = 1e-7  # of the ridge: a direction with less curvature than this has none
+
 
 class Cholesky:
     """Solves with a positive semi-definite matrix. Collinear columns get the least ridge that rounding allows."""
 
     def __init__(self, matrix: Array) -> None:
-        ridge = 1e-13
+        ridge, self.diagonal = 1e-13, matrix.diagonal().copy()
+        self.weak: tuple[Array, Array, Array] | None = None
         while True:
             shifted = matrix.copy()
             shifted.reshape(-1)[:: len(matrix) + 1] *= 1 + ridge
@@ -23,11 +30,39 @@ class Cholesky:
             if not failed or ridge > 1e3:
                 break
 
-    def solve(self, right: Array) -> Array:
-        if right.size == len(right) > 100:  # LAPACK would repack the factor, as for many right-hand sides
-            half = dtrsv(self.factor, right.ravel(), lower=True)
-            return dtrsv(self.factor, half, lower=True, trans=True, overwrite_x=True).reshape(right.shape)
-        return dpotrs(self.factor, right, lower=True)[0]
+    def pivots(self) -> Array:
+        """The curvature that each unknown adds to those before it, or zero where that is lost in rounding."""
+        pivots = self.factor.diagonal() ** 2
+        return pivots * (pivots > WEAK * self.diagonal)
+
+    def measure_weak_directions(self, product: Callable[[Array], Array]) -> None:
+        """Replace the ridge by the true curvature, given the matrix's product with each line of a table.
+
+        A Gram matrix cannot hold a curvature under about 1e-13 of its diagonal, as between two timestamps. A product
+        that goes through the rows can. This eliminates the other directions, and keeps the Schur complement.
+        """
+        weak = np.flatnonzero(self.pivots() == 0)
+        if not 0 < len(weak) <= MOST_WEAK:
+            return
+        directions = dtrsm(1, self.factor, 1.0 * (np.arange(len(self.factor))[:, None] == weak), lower=True, trans_a=1)
+        coupling = dtrsm(1, self.factor, product(directions.T).T, lower=True)
+        own, coupling[weak] = coupling[weak], 0
+        if np.isfinite(complement := (own + own.T) / 2 - coupling.T @ coupling).all():
+            values, vectors = np.linalg.eigh(complement)
+            self.weak = weak, coupling, (vectors / np.where(values > NULL, values, 1)) @ vectors.T
+
+    def solve(self, right: Array, weak: bool = True) -> Array:
+        """Unless `weak`, weak directions keep their ridge."""
+        measured = self.weak if weak else None
+        if not measured and not right.size == len(right) > 100:  # where LAPACK would repack the factor for one vector
+            return dpotrs(self.factor, right, lower=True)[0]
+        half = dtrsv(self.factor, right.ravel(), lower=True)
+        if measured:
+            positions, coupling, inverse = measured
+            own = inverse @ (half[positions] - half @ coupling)
+            half -= coupling @ own
+            half[positions] = own
+        return dtrsv(self.factor, half, lower=True, trans=True, overwrite_x=True).reshape(right.shape)
 
 
 def dependent_columns(gram: Array) -> Array:
@@ -35,8 +70,7 @@ def dependent_columns(gram: Array) -> Array:
     matrix = np.roll(gram, 1, axis=(0, 1))
     lengths = matrix.diagonal().copy()
     np.fill_diagonal(matrix, np.where(lengths > 0, lengths, 1))
-    left = Cholesky(matrix).factor.diagonal() ** 2
-    return np.flatnonzero(((left < 1e-10 * lengths) | (lengths == 0))[1:])
+    return np.flatnonzero(((Cholesky(matrix).pivots() == 0) | (lengths == 0))[1:])
 
 
 class KinkedQuadratic:

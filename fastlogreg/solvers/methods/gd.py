@@ -19,7 +19,6 @@ class GradientDescent:
         moments = data.moments(frame)
         self.mean = np.append(moments.sums / moments.total * frame.unit[-1], 0)
         spread = np.append(moments.squares, moments.total * frame.unit[-1]) - moments.total * self.mean**2
-        self.span = np.append(np.sqrt(moments.span), frame.unit[-1])
         # The loss bends by at most 1/4 (1/2 for softmax), and a correlation matrix by at most its trace.
         bend = (0.25 if objective.shape[0] == 1 else 0.5) * np.maximum(spread, 0)
         least, most = _correlation_range(data, frame, self.mean, spread)
@@ -38,7 +37,7 @@ class GradientDescent:
         step = self.objective.balanced(penalty.prox(theta - self.length * grad, self.length) - theta)
         step[:, -1] -= step @ self.mean
         gap = 0.5 * float((penalty.slope(theta, grad) ** 2 / self.flattest).sum())
-        return Proposal(step, gap, np.abs(step) * self.span)
+        return Proposal(step, gap)
 
 
 def _correlation_range(data: Dataset, frame: Frame, mean: Array, spread: Array) -> tuple[float, float]:

@@ -19,26 +19,22 @@ SLOW = 40  # or after this many steps, and from then on thoroughly
 
 class LBFGS:
     def __init__(self, objective: Objective, earlier: "LBFGS | None" = None) -> None:
-        """`earlier` has just solved the same columns under a slightly stronger penalty."""
+        """`earlier` has just worked on the same columns, under this penalty or a slightly stronger one."""
         self.objective, self.penalty = objective, objective.penalty
         self.secants: Secants = earlier.secants if earlier else Secants(objective.size)
         self.preconditioner: Preconditioner = earlier.preconditioner if earlier else Preconditioner(objective)
         self.measured_value: float = earlier.measured_value if earlier else np.inf
         self.age: int = earlier.age if earlier else 0
-        self.n_steps = 0
+        self.n_steps: int = earlier.n_steps if earlier and earlier.objective is objective else 0
         self.previous: Point | None = None
         self.preconditioner.objective = objective
         self.informed = bool(earlier and self.age < 20 and self.preconditioner.suits(self.penalty))
 
     def survey(self, proposal: Proposal | None) -> MomentSurvey | None:
         if proposal is None or self.previous is None:
-            if self.previous:
-                self.secants.order.clear()
-            informed, self.informed, self.previous = self.informed, False, None
-            return None if informed else MomentSurvey(self.objective)
+            return None if self.informed else MomentSurvey(self.objective)
         outdated = self.age > SLOW or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
-        doubted = proposal.moves is not None  # the gap looked small enough, and yet the descent goes on
-        return MomentSurvey(self.objective, self.n_steps > SLOW) if outdated or doubted else None
+        return MomentSurvey(self.objective, self.n_steps > SLOW) if outdated else None
 
     def propose(self, point: Point, goal: Goal) -> Proposal:
         theta, preconditioner = point.theta, self.preconditioner
@@ -64,18 +60,7 @@ class LBFGS:
             leaving = np.abs(to_edge) * preconditioner.diagonal < np.abs(slope)
             free &= ~leaving
             step = np.where(leaving, to_edge, self._step(slope * free, free) * free)
-        gap = max(gap, -float(np.vdot(slope, step)))
-        near = gap <= max(goal.required(point.value), 1e-9 * point.value)
-        moves = self._moves(theta, point.grad, step) if near else None
-        faded = preconditioner.faded(1e-6) if point.findings is not None else None
-        return Proposal(step, gap, moves, bounds=bounds, faded=faded)
-
-    def _moves(self, theta: Array, grad: Array, step: Array) -> Array:
-        """How far each column has yet to move a score. Where it rests on fading rows, only fresh curvature can tell."""
-        diagonal, span = self.preconditioner.diagonal, self.preconditioner.span
-        own = np.abs(self.preconditioner.centred(self.penalty.slope(theta, grad))) / diagonal
-        fading = self.preconditioner.faded(1e-3) & (self.penalty.l2 < 0.5 * diagonal)
-        return np.maximum(np.abs(step) * span, fading * (own * span if self.age == 1 else 1))
+        return Proposal(step, max(gap, -float(np.vdot(slope, step))), bounds=bounds)
 
     def _step(self, slope: Array, free: Array | None) -> Array:
         def precondition(grad: Array) -> Array:

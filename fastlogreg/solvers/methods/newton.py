@@ -4,6 +4,7 @@ The gradient always comes from all rows. The Hessian comes from as many as are w
 as long as that saves passes. See Xu et al. (2016), "Sub-sampled Newton methods with non-uniform sampling".
 """
 
+from functools import partial
 from math import inf, log
 
 import numpy as np
@@ -13,10 +14,12 @@ from ..costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
 from ..curvature.hessian import Hessian, HessianSurvey, Reach
 from ..curvature.quadratic import Cholesky, KinkedQuadratic
 from ..curvature.secants import Secants
+from ..curvature.system import hessian_product, model_of
 from ..goal import Goal, Start
 from ..objective import Objective, Point
-from .descent import STEADY, Proposal
+from .descent import Proposal
 
+STEADY = 0.3  # a step that moves no score further than this leaves the curvature much as it was
 LONGEST_STEP = 4.0  # in scores, through one column; longer steps leave the quadratic model far behind
 CHEAP = 0.05  # of a pass: a Hessian gains nothing by costing less
 ROUGH_ROWS = 16  # for each column, in the roughest Gram matrix of a pair of classes
@@ -40,14 +43,11 @@ class Model:
             smooth = np.flatnonzero(~penalty.kinked)
             blocks = self.matrix.reshape(n_scores, size, n_scores, size)
             blocks[:, smooth, :, smooth] += diagonal.min(axis=0)[smooth, None, None]
-        self.well_founded = hessian.thinning == 1
-        if penalty.smooth or not self.well_founded:
+        if penalty.smooth:
             self.cholesky = Cholesky(self.matrix)
-        if not self.well_founded:
-            # A small pivot shows a direction that rests on a few of the rows drawn, each counted many times.
-            one_row = 0.25 * hessian.thinning * objective.data.total_weight / objective.n_rows * hessian.span**2
-            pivots = self.cholesky.factor.diagonal().reshape(n_scores, size) ** 2
-            self.well_founded = bool((pivots > 10 / n_scores * one_row).all() and hessian.diagonal[:-1].all())
+            if not self.cholesky.pivots().all():
+                model = model_of(objective.to_params(point.theta))
+                self.cholesky.measure_weak_directions(partial(hessian_product, objective, model, slice(None)))
         self.secants = Secants(objective.size) if penalty.smooth and objective.size * objective.n_rows > 1e6 else None
         self.point: Point | None = None
         self.n_steps, self.solved = 0, True
@@ -72,15 +72,16 @@ class Model:
 
 
 class Newton:
-    def __init__(self, objective: Objective, start: Start) -> None:
+    def __init__(self, objective: Objective, start: Start, effort: float = 1.0) -> None:
+        """`effort` multiplies the rows that each Hessian is drawn from."""
         self.objective, self.inherited = objective, start.hessian
         self.diagonal = None if start.hessian is None else start.hessian.diagonal + objective.penalty.l2
         self.reach: Reach | None = None
         self.span = np.zeros(objective.shape[1]) if start.hessian is None else start.hessian.span
-        self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), 1.0
+        self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), effort
         self.decrement, self.slow = inf, False
         # How far scores have moved since the Hessian was taken: in the mean, and at most through one column.
-        self.mean_drift = self.column_drift = self.mean_move = inf
+        self.mean_drift = self.column_drift = self.mean_move = self.column_move = inf
         if start.hessian and start.hessian.theta is not None:
             self.mean_drift, self.column_drift = _distance(start.hessian, start.theta - start.hessian.theta)
             if self.mean_drift > STEADY / 2 or self.column_drift > 2 * STEADY:
@@ -88,12 +89,12 @@ class Newton:
 
     def survey(self, proposal: Proposal | None) -> HessianSurvey | None:
         objective = self.objective
-        if proposal is None or proposal.moves is None:
+        if proposal is None:
             if self.inherited and self._speaks_for_all_rows(self.inherited):
                 return None
             distance = 1.0 if self.mean_drift == inf else 1e-3  # along a path, the start is close
         else:
-            column_move = float(proposal.moves.max())
+            column_move = self.column_move
             self.mean_drift += self.mean_move
             self.column_drift += column_move
             if self.column_drift < 2 * STEADY and not self.slow and not self._refresh_pays(proposal.gap):
@@ -135,8 +136,6 @@ class Newton:
 
         if not model.solved:
             gap = max(1.5 * decrement, 2 * target)
-        elif not model.well_founded:  # the rows drawn count at most `thinning` times their own weight
-            gap = decrement * min(2 * model.hessian.thinning, 30)
         elif model.n_steps > 1:  # the model has proved itself, so count on the step still to come
             gap = decrement * min(max(10 * contraction, 0.1 if model.hessian.thinning > 1 else 0), 1.5)
         else:
@@ -147,7 +146,8 @@ class Newton:
             if excess > 1:  # the rows drawn have missed all the curvature of some combination of columns
                 step, moves, self.effort = step / excess, moves / excess, 32 * self.effort
         final = model.n_steps > 1 or model.hessian.thinning == 1 or model.hessian.theta is not point.theta
-        return Proposal(step, gap, moves, final)
+        self.column_move = float(moves.max())
+        return Proposal(step, gap, final and not goal.refusals)
 
     def _refresh_pays(self, gap: float) -> bool:
         """Whether a new Hessian saves more passes than it costs. Each step shrinks the gap by the model's error."""

@@ -1,8 +1,7 @@
 """Stochastic dual coordinate ascent, for sparse rows that are short next to the L2 penalty.
 
 Its rate depends on the rows' lengths alone, so it is blind to the correlations between words or one-hot levels
-that slow other methods. It stops on the duality gap, and under L1 on the KKT residuals too. The unpenalised
-intercept is the multiplier of a constraint on the dual.
+that slow other methods. The unpenalised intercept is the multiplier of a constraint on the dual.
 
 See Shalev-Shwartz and Zhang (2016), "Accelerated proximal stochastic dual coordinate ascent", and
 for the threads Ma et al. (2015), "Adding vs. averaging in distributed primal-dual optimization".
@@ -18,6 +17,7 @@ from fastlogreg_kernels.threads import map_shares
 from ...data import Array, Sparse
 from ...data.features import aligned_zeros, padded
 from ...data.sampling import shuffled
+from ..certificate import KKT_MARGIN, entropies
 from ..goal import Goal, Solution, Status
 from ..objective import Objective
 
@@ -68,36 +68,38 @@ class DualAscent:
         self.pull[:] = self.caution / self.l2 * (data.weight if len(data.weight) else 1)
         stiffness[:] = self.pull * (lengths + self.lead) / OVER_RELAXATION
         self.beliefs[:] = self._labels()
+        self.rng, self.mismatches = np.random.default_rng(0), [np.inf] * 3
         self.stiffness = float(stiffness.mean())  # the epochs needed grow in proportion
         if self.borrowed and typical > UNEVEN * data.features.row_size * data.features.median_square():
             self.stiffness = np.inf  # the L2 that a few large columns call for would hold back all the others
 
     def solve(self, goal: Goal, patient: bool) -> Solution:
-        """Unless `patient`, give up as soon as progress is slow."""
-        objective, rng = self.objective, np.random.default_rng(0)
-        value, mismatches = None, [np.inf] * 3
+        """Unless `patient`, give up as soon as progress is slow. A later call goes on from where this one stops."""
+        value, mismatches = None, self.mismatches
         while True:
-            mismatch = self._epoch(shuffled(rng, objective.n_rows, 16))
-            gap = mismatch * min(mismatch / mismatches[-1], 1) ** 0.5 or mismatch  # it was the gap halfway through
+            mismatch = self._epoch(shuffled(self.rng, self.objective.n_rows, 16))
+            gap = mismatch * min(mismatch / mismatches[-1], 1) ** 0.5  or mismatch  # it was the gap halfway through
             slow = not patient and len(mismatches) > 6 and mismatch > SLOW * mismatches[-3]
-            mismatches.append(mismatch)
+            mismatches.append(mismatch or np.inf)
             if value is None or mismatch > 0.2 * value:
                 value = max(self._dual_value(self._params()), 0) + gap
-            ending = slow or len(goal.history) + 1 >= goal.max_iter or not 0 < mismatch < np.inf
-            target = max(goal.wanted(value), 1e-13 * value)  # the gap is a difference of two rounded sums
-            if ending or (gap <= target and gap + self._drift(self._params()) <= target):
-                params = self._params()
-                theta = objective.to_theta(params)
-                point = objective.evaluate(theta)
-                value = point.value
-                gap = value - self._dual_value(params) + self._drift(params) + self._intercept_gain(point.grad)
-                if gap <= target or ending:
-                    goal.record(value, gap)
-                    if gap <= max(target, goal.required(value)):
-                        return Solution(theta, Status.CONVERGED)
-                    unfinished = Status.STALLED if slow else Status.OUT_OF_ITERATIONS
-                    return Solution(theta, unfinished if np.isfinite(gap) else Status.NOT_FINITE)
+            target = max(goal.wanted(value) / 2, 1e-13 * value)  # its proof is a difference of two rounded sums
+            gap += self._drift(self._params()) if gap <= target else 0
             goal.record(value, gap)
+            if gap <= target:
+                return self._solution(Status.CONVERGED)
+            if slow or not 0 < mismatch < np.inf:
+                return self._solution(Status.STALLED)
+            if goal.exhausted:
+                return self._solution(Status.OUT_OF_ITERATIONS)
+
+    def _solution(self, status: Status) -> Solution:
+        theta = self.objective.to_theta(self._params())
+        return Solution(theta, status, method=self, dual=self._probabilities())
+
+    def _probabilities(self) -> Array:
+        beliefs = np.clip(self.beliefs, 0, 1)
+        return np.hstack((1 - beliefs, beliefs)) if beliefs.shape[1] == 1 else beliefs / beliefs.sum(axis=1)[:, None]
 
     def _epoch(self, order: Array) -> float:
         """Visit every row, and return about what the duality gap was meanwhile."""
@@ -143,11 +145,6 @@ class DualAscent:
         params[:, -1] = self.intercepts
         return params
 
-    def _intercept_gain(self, grad: Array) -> float:
-        """Of a Newton step in the intercepts alone, which the duality gap takes to be settled."""
-        bends = self.pull @ (self.beliefs * (1 - self.beliefs)) * self.l2 / self.caution
-        return float((grad[:, -1] ** 2 / (bends + 1e-300)).sum())
-
     def _drift(self, params: Array) -> float:
         """What may be left to gain from the moves that the intercepts and the centre have yet to make."""
         drift = 3 * self.lead * self.imbalance @ self.imbalance
@@ -156,22 +153,16 @@ class DualAscent:
             # that is pulled past its threshold may have a whole unit of the frame to go.
             coef, unit = params[:, :-1], self.objective.frame.unit[:-1]
             room = 10 * np.abs(coef) + 3 * unit
-            drift += ((self.borrowed * coef - self.centre) ** 2 * (3 + room / self.threshold)).sum()
+            drift += ((self.borrowed * coef - self.centre) ** 2 * (3 + KKT_MARGIN * room / self.threshold)).sum()
         return self.l2 * float(drift)
 
     def _dual_value(self, params: Array) -> float:
         """A lower bound on the objective, for these intercepts and this centre."""
         beliefs, offset, coef = self.beliefs, self.objective.data.offset, params[:, :-1]
-        rows = _entropies(beliefs) + (_entropies(1 - beliefs) if beliefs.shape[1] == 1 else 0)
+        rows = entropies(beliefs) + (entropies(1 - beliefs) if beliefs.shape[1] == 1 else 0)
         if len(offset):
             rows += ((beliefs - self._labels()) * offset.reshape(beliefs.shape)).sum(axis=1)
         penalty = 0.5 * (1 - self.borrowed) * np.einsum("kj,kj", coef, coef)
         if self.borrowed:
             penalty += np.einsum("kj,kj", self.borrowed * coef - self.centre, coef)
         return self.l2 * float(self.pull @ rows / self.caution - penalty - params[:, -1] @ self.imbalance)
-
-
-def _entropies(beliefs: Array) -> Array:
-    """Of each row. SciPy's `entr` is not vectorised."""
-    logs = np.maximum(beliefs, 1e-300)
-    return -np.einsum("ik,ik->i", np.log(logs, out=logs), beliefs)

@@ -36,19 +36,20 @@ def with_strongest(chosen: Array, pull: Array, room: int) -> Array:
 
 
 def solve_on_working_sets(
-    objective: Objective, theta: Array, goal: Goal, solve: Callable[[Objective, Start, Goal], Solution]
+    objective: Objective, start: Start, goal: Goal, solve: Callable[[Objective, Start, Goal], Solution]
 ) -> Solution:
-    chosen, tight, last_value = np.zeros(objective.n_columns, bool), False, np.inf
+    chosen, tight, last_value = np.zeros(objective.n_columns, bool), goal.refusals > 0, np.inf
+    point, status = start.point or objective.evaluate(start.theta), None
     while True:
-        point = objective.evaluate(theta)
+        theta = point.theta
         if not np.isfinite(point.value + point.grad.sum()):
             return Solution(theta, Status.NOT_FINITE)
         pull = pulls(objective, point)
         n_waiting = int(np.count_nonzero((pull > 1) & ~chosen))
-        if tight and not n_waiting:
-            return Solution(theta, Status.CONVERGED)
+        if status and not n_waiting:
+            return Solution(theta, status, point=point)
         if goal.exhausted:
-            return Solution(theta, Status.OUT_OF_ITERATIONS)
+            return Solution(theta, Status.OUT_OF_ITERATIONS, point=point)
 
         # A tight fit is wasted while the set is still changing much. Once fits are tight, it only grows.
         needed: Array = np.asarray(theta[:, :-1].any(axis=0)) | (objective.penalty.l1[:-1] == 0)
@@ -66,5 +67,4 @@ def solve_on_working_sets(
         part = part._replace(method=None)  # which holds the copy of the columns
         theta = np.zeros(objective.shape)
         theta[:, kept] = part.theta
-        if tight and part.status is not Status.CONVERGED:
-            return Solution(theta, part.status, None if part.culprits is None else columns[part.culprits])
+        point, status = objective.evaluate(theta), part.status if tight else None

@@ -27,7 +27,7 @@ def enter_frame(raw: Table, unit: Vector, shift: Vector, noise: float, grad: Tab
     for j in range(d + 1):
         for k in range(grad.shape[0]):
             value: float = raw[j, k] * unit[j] - raw[d, k] * shift[j]
-            grad[k, j] = 0.0 if abs(shift[j]) == 1.0 and abs(value) < noise else value
+            grad[k, j] = 0.0 if abs(abs(shift[j]) - 1.0) < 1e-15 and abs(value) < noise else value
 
 
 @kernel

@@ -54,12 +54,14 @@ def softmax_link(
     `proba[class, row]` receives the probabilities, unless it is empty.
     """
     tops: PointerOut = stack(TILE)
+    own: PointerOut = stack(TILE)
+    others: PointerOut = stack(TILE)  # summed apart from the row's own class, so that a small loss keeps its digits
     sums: PointerOut = stack(TILE)
     losses: PointerOut = stack(TILE)
     weights: PointerOut = stack(TILE)
     labels: Pointer = at(y, first)
     for i in range(rows):
-        tops[i], sums[i], losses[i] = -1.7e308, 0.0, 0.0
+        tops[i], own[i], others[i], losses[i] = -1.7e308, 0.0, 0.0, 0.0
         weights[i] = weight[first + i] if weight.shape[0] else 1.0
     for k in range(z.shape[0]):
         scores: PointerOut = at(row(z, k), column)
@@ -72,12 +74,16 @@ def softmax_link(
         label: float = 1.0 * k
         for i in range(rows):
             behind: float = tops[i] - scores[i]
-            losses[i] += (1.0 if labels[i] == label else 0.0) * behind
+            is_own: float = 1.0 if labels[i] == label else 0.0
+            losses[i] += is_own * behind
             scores[i] = decay(behind)
-            sums[i] += scores[i]
+            own[i] += is_own * scores[i]
+            others[i] += (1.0 - is_own) * scores[i]
     for i in range(rows):
-        losses[i] = (losses[i] + log_above_one(sums[i])) * weights[i]
-        sums[i] = 1.0 / sums[i]
+        both: float = own[i] + others[i]
+        sums[i] = 1.0 / both
+        rounded_off: float = (own[i] - both) + others[i]
+        losses[i] = (losses[i] + log_above_one(both) + rounded_off * sums[i]) * weights[i]
     for k in range(z.shape[0]):
         scores = at(row(z, k), column)
         label = 1.0 * k
@@ -86,7 +92,7 @@ def softmax_link(
             for i in range(rows):
                 out[i] = scores[i] * sums[i]
         for i in range(rows):
-            scores[i] = (scores[i] * sums[i] - (1.0 if labels[i] == label else 0.0)) * weights[i]
+            scores[i] = (-others[i] if labels[i] == label else scores[i]) * sums[i] * weights[i]
     return add_up(losses, rows)
 
 

@@ -34,6 +34,7 @@ T_HIGH = 5
 T_CENTRE = 6
 T_SHARE = 7  # the column's part of the rows' summed squared length, as the steps see it
 TALLY_TILE = 64
+CONSTANT = 1e-13  # a column is constant if it varies by no more than this part of its centre
 TALLY_LIMIT = 1e200  # on the summed squares of one call's values
 
 
@@ -175,8 +176,8 @@ def rescale_columns(columns: Positions, tally: TableOut, state: TableOut, weight
             reach = max(reach, abs(centre))
         inertia: float = sqrt(max(squares, 0.0)) * reach
         share: float = squares / inertia if inertia > 1e-200 else 0.0
-        if share == 0.0:  # a constant column, on which centring leaves only rounding
-            inertia = sqrt(weight) * centre * centre + 1e-200
+        if share == 0.0 or reach <= CONSTANT * abs(centre):  # centring leaves only rounding
+            inertia, share = sqrt(weight) * centre * centre + 1e-200, 0.0
         kept: float = 1.0
         if 0.0 < 16.0 * line[ROW_INERTIA] < reach * reach * record[T_SHARE]:  # learnt on far smaller values
             kept = 4.0 * sqrt(line[ROW_INERTIA] / record[T_SHARE]) / reach

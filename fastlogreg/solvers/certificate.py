@@ -1,0 +1,239 @@
+"""A proved bound on how far a point is from the optimum: the duality gap. docs/certificate.md derives it.
+
+The dual point is the rows' probabilities, corrected on a sample by one Newton step in the unknowns that the penalty
+cannot vouch for. The corrected gradient is then summed from the rows, so a poor sample or a poor solve can only loosen
+the bound.
+"""
+
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogreg_kernels.backends import compiled
+
+from ..data import Array, Block, Dataset, Frame
+from ..data.dataset import most_rows, probabilities, residuals_of, transposed_product
+from ..data.sampling import thin
+from .costs import NEWTON_UNKNOWNS, system_work
+from .curvature.system import NewtonSystem, model_of, tilted
+from .objective import Objective, Point
+
+EPSILON = float(np.finfo(np.float64).eps)
+FLOOR = 1e-16  # no relative gap below this has a meaning in float64
+TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
+SAMPLE_SHARE = 1 / 24  # of the rows; the bound is looser than the truth by about its inverse
+ROWS_PER_UNKNOWN = 8  # the fewest that make a sampled Hessian well conditioned
+MANY_ACTIVE = 1000  # under L1 alone, more nonzero coefficients than this may be judged by their KKT residuals
+KKT_MARGIN = 10
+
+
+class Certificate(NamedTuple):
+    gap: float  # a bound on the objective minus its infimum, in units of the summed loss
+    criterion: float  # what the stop rests on: `gap`, except under L1 with too many active columns for a Hessian
+    divergence: float = inf  # the rows' part of the gap
+    attained: bool = False  # whether it also shows that no direction lowers the loss without end
+    step: Array | None = None  # Newton's, if it was taken on all the rows
+    weak: Array | None = None  # the columns that could hardly be told from others
+
+
+def relative_gap(gap: float, value: float) -> float:
+    """Relative to the optimum, which is at least `value - gap`."""
+    return gap / (value - gap) if gap < value else inf
+
+
+def certify(objective: Objective, point: Point, limit: float, budget: float, dual: Array | None = None) -> Certificate:
+    """The tightest bound found, trying until one is within `limit` or the next would cost more than `budget`.
+
+    `point` must be evaluated in float64. `dual` offers probabilities[row, class] to try first.
+    """
+    search = _Search(objective, point, limit, budget)
+    if dual is not None:
+        search.try_dual(dual)
+    if not search.best.criterion <= limit and (dual is None or budget == inf or search.required[:, :-1].any()):
+        search.run()
+    shift = float((np.abs(point.theta) @ np.abs(objective.frame.centre * objective.frame.unit)).max())
+    floor = point.value * (FLOOR + (EPSILON * shift) ** 2)  # the second is from the rounding of the scores
+    return search.best._replace(gap=max(search.best.gap, floor), criterion=max(search.best.criterion, floor))
+
+
+class _Search:
+    """Chooses the unknowns to correct and the rows to correct them on. No choice here can make a bound false."""
+
+    def __init__(self, objective: Objective, point: Point, limit: float, budget: float) -> None:
+        self.objective, self.point, self.limit, self.budget = objective, point, limit, budget
+        self.model, self.best = model_of(objective.to_params(point.theta)), Certificate(inf, inf)
+        penalty, theta = objective.penalty, point.theta
+        self.interior = np.broadcast_to(objective.frame.unit > 0, theta.shape)
+        self.by_kkt, self.kink = False, np.zeros(theta.shape)  # the L1 term's slope at the corrected unknowns
+        self.required = self.interior & penalty.free
+        if not penalty.smooth:
+            self.interior = (
+                self.interior & (penalty.lower < theta) & (theta < penalty.upper) & ((theta != 0) | (penalty.l1 == 0))
+            )
+            # A coefficient that is on its way to zero, and nearly there, is cheaper to bound than to correct.
+            slope = penalty.slope(theta, point.grad)
+            leaving = (slope * np.sign(theta) > 0.01 * penalty.l1) & (slope * theta < 0.1 * limit / theta.size)
+            self.interior &= ~leaving | (penalty.l1 == 0)
+            self.required = self.interior & (penalty.l2 == 0)
+            if np.count_nonzero(self.required & ~penalty.free) > MANY_ACTIVE and not self._affordable(self.required):
+                self.by_kkt, self.required = True, self.required & penalty.free
+
+    def run(self) -> None:
+        data, n = self.objective.data, self.objective.n_rows
+        gaps = self._gaps(self.point.grad)[0]
+        unknowns = self._widened(self.required, gaps, self.point.grad)
+        size, uncorrected = self._sample_size(unknowns), gaps
+        sample, by_leverage = data.some_rows(size), False
+        for _ in range(8):
+            found, grad, gaps, system = self._correct(sample, unknowns)
+            if found.criterion <= self.limit:
+                return
+            settled = found.divergence + gaps[unknowns].sum()
+            if settled <= self.limit / 2 and ((wider := self._widened(unknowns, gaps, grad)) != unknowns).any():
+                unknowns = wider
+                if (size := self._sample_size(unknowns)) > 2 * len(sample.y) and sample is not data:
+                    sample, by_leverage = data.some_rows(size), False
+            elif sample is data or min(2 * gaps[~unknowns].sum() - uncorrected[~unknowns].sum(), uncorrected[~unknowns].sum() - self.limit) > 0:
+                return  # more rows cannot help the unknowns that are left out
+            elif self._affordable(unknowns, n) and (by_leverage or not data.in_memory or 8 * size > n):
+                sample = data
+            elif data.in_memory and not by_leverage:
+                while self._affordable(unknowns, 8 * size) and 8 * size < n:
+                    size *= 2
+                sample, by_leverage = self._leverage_sample(2 * size, system), True
+            else:
+                return
+
+    def try_dual(self, dual: Array) -> None:
+        """Bound the gap at given probabilities, once they are tilted to meet the intercepts' constraints. One pass."""
+        objective, data, (theta, value) = self.objective, self.objective.data, (self.point.theta, self.point.value)
+        weight, ones = data.weight if len(data.weight) else np.ones(len(dual)), np.ones((len(dual), 1))
+        residuals = residuals_of(dual, data.y) * weight[:, None]
+        if objective.frame.unit[-1]:
+            scaled = dual.T * weight
+            hessian = (np.diag(scaled.sum(axis=1)) - scaled @ dual)[1:, 1:]
+            step = np.linalg.lstsq(hessian, -(ones.T @ residuals)[0, 1 - dual.shape[1] :])[0]
+            moves = ones * np.append(0, step)[-len(theta) :]
+            compiled.tilt(dual, data.weight, TILT_LIMIT, moves, np.zeros(2))
+            residuals += moves
+            moves /= np.where(weight > 0, weight, 1)[:, None]
+            dual = dual + (moves if len(theta) > 1 else moves * [-1, 1])
+
+        def collect(blocks: Iterator[Block]) -> Array:
+            return transposed_product((b.features, residuals[b.start : b.start + len(b.y)]) for b in blocks)
+
+        grad = objective.in_frame(data.sum(collect, len(theta)))
+        if (np.abs(grad[:, -1]) <= EPSILON * len(dual) * np.linalg.norm(residuals)).all():
+            grad[:, -1] = 0
+        loss = value - objective.penalty.value(theta)
+        divergence = loss - weight @ entropies(dual) - np.vdot(grad, theta)
+        divergence -= np.vdot(residuals, data.offset) if len(data.offset) else 0
+        divergence = max(float(divergence), 0) + 1e-13 * value  # it is a difference of rounded sums
+        _, gap, criterion = self._gaps(grad + objective.penalty.l2 * theta)
+        self._keep(Certificate(divergence + gap, divergence + criterion, divergence, True))
+
+    def _correct(self, sample: Dataset, unknowns: Array) -> tuple[Certificate, Array, Array, NewtonSystem]:
+        """The bound from a Newton step in `unknowns` on these rows, with the gradient and each unknown's gap there."""
+        objective, theta, penalty = self.objective.with_data(sample), self.point.theta, self.objective.penalty
+        system = NewtonSystem(objective, self.model, unknowns)
+        system.measure_weak_directions()
+        # What is left of a constraint within the rounding of the gradient's own sum counts as zero.
+        n = self.objective.n_rows
+        noise = EPSILON * (n + 32) * (n / objective.n_rows) ** 0.5 * system.residual_norms
+        step, target, grad = np.zeros(theta.shape), -self.kink, self.point.grad
+        divergence, cut = 0.0, False
+        for attempt in range(4 if unknowns.any() else 0):
+            step += system.solve(target - grad, 0.1 * noise, weak=attempt < 2)
+            change, divergence, cut = tilted(objective, self.model, step[None], TILT_LIMIT)
+            grad, target = self.point.grad + change[0], -self.kink - penalty.l2 * step
+            met = unknowns & (np.abs(grad - target) <= noise)
+            gaps, gap, criterion = self._gaps(np.where(met, target, grad))
+            if not gaps[unknowns & ~met].sum() > 0.1 * max(self.limit, divergence) or (cut and attempt):
+                break
+        else:
+            gaps, gap, criterion = (gaps, gap, criterion) if unknowns.any() else self._gaps(grad)
+        weak = system.pivots <= 1e3 * noise
+        attained = gap < inf and not cut and not (weak & penalty.free).any()
+        newton = step if sample is self.objective.data else None
+        found = Certificate(divergence + gap, divergence + criterion, divergence, attained, newton, weak.any(axis=0))
+        self._keep(found)
+        return found, grad, gaps, system
+
+    def _keep(self, found: Certificate) -> None:
+        best = found if found.criterion < self.best.criterion else self.best
+        self.best = best._replace(step=found.step, weak=found.weak)
+
+    def _gaps(self, grad: Array) -> tuple[Array, float, float]:
+        """At a dual point with this gradient: each unknown's part of the criterion, then the gap and the criterion."""
+        theta, penalty, out = self.point.theta, self.objective.penalty, np.empty(grad.shape)
+        limits = penalty.l2, penalty.l1, penalty.lower, penalty.upper
+        gap = compiled.penalty_gaps(theta, grad, *limits, self.point.value, out) if np.isfinite(grad.sum()) else inf
+        if not self.by_kkt or gap == inf:
+            return out, gap, gap
+        kkt = KKT_MARGIN * penalty.slope(theta, grad) ** 2 * (10 * np.abs(theta) + 3) / penalty.l1
+        np.minimum(out, kkt, out=out, where=(penalty.l2 == 0) & (penalty.l1 > 0))
+        return out, gap, min(gap, float(out.sum()))
+
+    def _widened(self, unknowns: Array, gaps: Array, grad: Array) -> Array:
+        """With the unknowns added whose own gaps would pass the limit, as far as the budget allows."""
+        rest, wider = np.where(unknowns, 0, gaps), unknowns
+        if not rest.sum() <= 0.9 * self.limit:
+            wider = unknowns | self.interior | (rest > 0.1 * self.limit / rest.size)
+            room = min(NEWTON_UNKNOWNS, rest.size - 1)
+            if not self._affordable(wider):
+                largest = np.argpartition(-rest, room, axis=None)[:room]
+                largest = largest[np.argsort(-rest.take(largest))]
+                wider, count = unknowns.copy(), min(room, 4)
+                wider.put(largest[:count], True)
+                while count < room and not rest[~wider].sum() <= 0.25 * self.limit:
+                    more, count = wider.copy(), 4 * count
+                    more.put(largest[:count], True)
+                    if not self._affordable(more):
+                        break
+                    wider = more
+                wider = unknowns | (wider & (rest > 0)) if rest[~wider].sum() <= self.limit else unknowns
+        if not self.objective.penalty.smooth:
+            theta, new = self.point.theta, wider & (self.kink == 0)
+            self.kink[new] = (self.objective.penalty.l1 * np.sign(np.where(theta == 0, -grad, theta)))[new]
+        return wider
+
+    def _sample_size(self, unknowns: Array) -> int:
+        """A share of the rows, or fewer if those would cost much."""
+        fewest = 256 + ROWS_PER_UNKNOWN * int(np.count_nonzero(unknowns))
+        size = max(fewest, int(SAMPLE_SHARE * self.objective.n_rows))
+        while size > 2 * fewest and not self._affordable(unknowns, 4 * size):
+            size //= 2
+        return size
+
+    def _affordable(self, unknowns: Array, rows: int | None = None) -> bool:
+        count, width = int(np.count_nonzero(unknowns)), int(np.count_nonzero(unknowns.any(axis=0)))
+        rows = min(rows or ROWS_PER_UNKNOWN * count, self.objective.n_rows)
+        return system_work(self.objective, count, width, rows) <= self.budget
+
+    def _leverage_sample(self, size: int, system: NewtonSystem) -> Dataset:
+        """About `size` rows, with all those that hold a column or a class which the last sample hardly saw."""
+        data, model, (centre, unit) = self.objective.data, self.model, self.objective.frame
+        diagonal = system.curvature.mean(axis=0) + self.objective.penalty.l2
+        frame = Frame(centre, unit * np.isfinite(system.pivots).any(axis=0) * (diagonal + 1e-200) ** -0.5)
+        share, rarity = size / len(data.y), data.total_weight / data.class_totals / len(data.class_totals)
+
+        def draw(blocks: Iterator[Block]) -> list[Array]:
+            rows = []
+            for block in blocks:
+                proba = model(block)
+                curvature = block.weighted((proba * (1 - proba) + EPSILON * proba) @ rarity)
+                leverage = np.fmin(curvature * block.features.reach(frame), 1)
+                drawn = thin(leverage, leverage[:0], share * len(proba), 0.25, block.start)[0]
+                rows.append(block.start + np.union1d(drawn, np.flatnonzero(leverage == 1)))
+            return rows
+
+        rows = np.concatenate(data.sum(draw, 2, 1, most_rows(data.n_scores)))
+        return data.own_rows(rows) if 3 * len(rows) < len(data.y) or not self._affordable(self.required, len(data.y)) else data
+
+
+def entropies(proba: Array) -> Array:
+    """Of each row. SciPy's `entr` is not vectorised."""
+    logs = np.maximum(proba, 1e-300)
+    return -np.einsum("ik,ik->i", np.log(logs, out=logs), proba)

@@ -1,0 +1,173 @@
+"""Newton's equations on some of the unknowns, solved as exactly as the rows allow."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, cg
+
+from fastlogreg_kernels.backends import compiled
+
+from ...data import Array, Block, Features, Frame
+from ...data.dataset import most_rows, probabilities, residuals_of, transposed_product
+from ...data.features import CONSTANT, finish_grams, new_grams
+from ..costs import NEWTON_UNKNOWNS
+from ..objective import Objective
+from .quadratic import Cholesky
+
+Model = Callable[[Block], Array]  # gives the probabilities[row, class]
+
+CG_STEPS = 300  # in one solve
+
+
+def model_of(params: Array) -> Model:
+    return lambda block: probabilities(block.scores(params))
+
+
+def tilted(objective: Objective, model: Model, steps: Array, limit: float = np.inf) -> tuple[Array, float, bool]:
+    """How the loss's gradient changes, to first order, along each of `steps`. One pass.
+
+    Also returns the KL divergence of the changed probabilities, and whether `limit` cut any change back.
+    """
+    params = [objective.to_params(step) for step in steps]
+    n_scores = objective.shape[0]
+
+    def collect(blocks: Iterator[Block]) -> tuple[Array, Array]:
+        totals = np.zeros(2)
+
+        def changes(block: Block) -> tuple[Features, Array]:
+            proba, moves = model(block), np.empty((len(params), len(block.y), n_scores))
+            for each, out in zip(params, moves, strict=True):
+                block.features.scores(each, out)
+                compiled.tilt(proba, block.weight, limit, out, totals)
+            return block.features, moves[0] if len(moves) == 1 else np.hstack(moves)
+
+        return transposed_product(map(changes, blocks)), totals
+
+    width = len(steps) * n_scores
+    raw, (divergence, cuts) = objective.data.sum(collect, 1 + width, 1, most_rows(width))
+    return objective.in_frame(raw, 0.0).reshape(steps.shape), float(divergence), bool(cuts)
+
+
+def hessian_product(objective: Objective, model: Model, positions: Array | slice, vectors: Array) -> Array:
+    """The Hessian over these positions of a flat `theta`, times each line of `vectors`. One pass."""
+    steps = np.zeros((len(vectors), *objective.shape))
+    steps.reshape(len(vectors), -1)[:, positions] = vectors
+    products = tilted(objective, model, steps)[0] + objective.penalty.l2 * steps
+    return products.reshape(len(vectors), -1)[:, positions]
+
+
+class NewtonSystem:
+    """The Hessian of an objective under `model`, on the `unknowns` (a mask over theta). Setting it up takes a pass."""
+
+    def __init__(self, objective: Objective, model: Model, unknowns: Array) -> None:
+        self.objective, self.model = objective, model
+        used = np.flatnonzero(unknowns[:, :-1].any(axis=0))
+        columns = used if len(used) else np.zeros(1, np.intp)
+        kept, frame = np.append(columns, objective.n_columns), objective.frame.take(columns)
+        mask, direct = unknowns[:, kept], np.count_nonzero(unknowns) <= NEWTON_UNKNOWNS
+        collect = partial(_collect, model, columns, frame, mask if direct else None)
+        matrix, curvature, squares = objective.data.sum(collect, 4 * len(mask), 256, most_rows(4 * len(mask)))
+
+        shift = np.abs(frame.centre * frame.unit)
+        self.residual_norms = np.zeros(objective.shape[1])  # of each column's terms in the gradient, as it is summed
+        self.residual_norms[kept] = np.sqrt(squares) + shift * np.sqrt(squares[-1])
+        curvature[curvature <= (CONSTANT * shift) ** 2 * curvature[:, -1:]] = 0
+        self.curvature = np.zeros(objective.shape)
+        self.curvature[:, kept] = curvature
+        diagonal = self.curvature + objective.penalty.l2
+        solved = unknowns & (diagonal > 1e-290)
+        if len(mask) > 1:  # softmax ignores a shift common to all classes, so hold one of them still
+            whole = np.flatnonzero(solved.all(axis=0))
+            solved[diagonal[:, whole].argmax(axis=0), whole] = False
+        self.positions = np.flatnonzero(solved)
+        self.diagonal = diagonal[solved]
+        self.pivots = np.where(unknowns & (diagonal <= 1e-290), 0.0, np.inf)  # the curvature of each unknown's own
+        self.pivots[solved] = self.diagonal
+        self.cholesky = None
+        if direct and len(self.positions):
+            inner = solved[:, kept][mask]
+            matrix = matrix if inner.all() else matrix[np.ix_(inner, inner)]
+            np.fill_diagonal(matrix, self.diagonal)
+            self.cholesky = Cholesky(matrix)
+            self.pivots[solved] = self.cholesky.pivots()
+
+    def measure_weak_directions(self) -> None:
+        if self.cholesky:
+            self.cholesky.measure_weak_directions(self._product)
+
+    def solve(self, right: Array, accuracy: Array | float, weak: bool = True) -> Array:
+        """Both are laid out like `theta`. An iterative solve stops once the residual is about `accuracy`."""
+        out, size = np.zeros(right.shape), len(self.positions)
+        flat = right.take(self.positions)
+        if self.cholesky:
+            out.put(self.positions, self.cholesky.solve(flat, weak))
+        elif size:
+            scale = self.diagonal**-0.5
+            operator = LinearOperator((size, size), lambda v: scale * self._product(scale * v[None])[0], dtype=float)
+            enough = np.median(np.broadcast_to(accuracy, right.shape).take(self.positions) * scale)
+            out.put(self.positions, scale * cg(operator, scale * flat, rtol=1e-10, atol=enough, maxiter=CG_STEPS)[0])
+        return out
+
+    def _product(self, vectors: Array) -> Array:
+        return hessian_product(self.objective, self.model, self.positions, vectors)
+
+
+def _collect(
+    model: Model, columns: Array, frame: Frame, mask: Array | None, blocks: Iterator[Block]
+) -> tuple[Array | None, Array, Array]:
+    """The Hessian on `mask`, but for its diagonal; the diagonal; and the columns' squares under squared residuals."""
+    matrix: Any = None
+    curvature: Any = 0.0
+    squares: Any = 0.0
+    for block in blocks:
+        proba, whole = model(block), len(columns) == block.features.shape[1]
+        features = block.features if whole else block.features.take_columns(columns).block(slice(0, len(proba)))
+        residuals = residuals_of(proba, block.y)
+        squares += _squares(features, block.weighted(block.weighted(np.einsum("ik,ik->i", residuals, residuals))), frame)
+        if proba.shape[1] == 2:
+            weight = block.weighted(proba[:, 0] * proba[:, 1])
+            if mask is None:
+                curvature += _squares(features, weight, frame)[None]
+                continue
+            grams = new_grams(1, frame)
+            features.add_gram(np.arange(len(proba)), weight, frame, grams[0], np.zeros(len(frame.unit)))
+            gram = finish_grams(grams, frame)[0]
+            curvature += gram.diagonal()[None]
+            part = gram[np.ix_(mask[0], mask[0])]
+        else:
+            X = features.in_frame(slice(None), frame)
+            weights = block.weighted((proba * _rest(proba)).T)
+            curvature += weights @ (X * X)
+            if mask is None:
+                continue
+            part = _softmax_hessian(X, np.sqrt(block.weighted(np.ones(len(proba)))) * proba.T, weights, mask)
+        matrix = part if matrix is None else np.add(matrix, part, out=matrix)
+    return matrix, curvature, squares
+
+
+def _squares(features: Features, weight: Array, frame: Frame) -> Array:
+    moments = features.moments(iter([(features, weight)]), frame)
+    return np.append(moments.squares, moments.total * frame.unit[-1])
+
+
+def _rest(proba: Array) -> Array:
+    """1 - proba, without cancellation."""
+    rest, top = 1 - proba, proba.argmax(axis=1)
+    rest[np.arange(len(top)), top] = -residuals_of(proba, top)[np.arange(len(top)), top]
+    return rest
+
+
+def _softmax_hessian(X: Any, scaled_proba: Array, weights: Array, mask: Array) -> Array:
+    """Classes k and l share -X' diag(p_k p_l) X. A class's own block is formed apart, to keep its digits."""
+    sparse = sp.issparse(X)
+    parts = [X if own.all() else X[:, np.flatnonzero(own)] for own in mask]
+    scaled = [part * proba[:, None] for part, proba in zip(parts, scaled_proba, strict=True)]
+    Z = sp.hstack(scaled, "csr") if sparse else np.hstack(scaled)
+    matrix, start = -(Z.T @ Z).toarray() if sparse else -(Z.T @ Z), 0
+    for part, weight in zip(parts, weights, strict=True):
+        own, span = part.T @ (part * weight[:, None]), slice(start, start + part.shape[1])
+        matrix[span, span], start = own.toarray() if sparse else own, span.stop
+    return matrix
