@@ -64,7 +64,11 @@ def _culprits(separation: Separation, schema: Schema | None) -> str:
         return _listed(term_names(None, len(separation.sizes))[separation.sizes > 0], None)
     names: list[str] = []
     for (name, column), terms in zip(schema.items(), term_ranges(schema).values(), strict=True):
-        labels, moves, rows = term_names({name: column | {"reference": False}}, 0), direction[:, terms], untouched[terms]
+        labels, moves, rows = (
+            term_names({name: column | {"reference": False}}, 0),
+            direction[:, terms],
+            untouched[terms],
+        )
         if column["reference"]:
             moves, rows = np.insert(moves, 0, 0, axis=1), np.insert(rows, 0, untouched[-1] - rows.sum())
         at_fault = moves.any(axis=0)

@@ -38,10 +38,14 @@ class Block(NamedTuple):
     def in_class(self, label: int) -> Array:
         return (self.y == label).astype(np.float64)
 
-    def scores(self, params: Array) -> Array:
-        """By row and by line of `params`, with the offset."""
+    def moves(self, params: Array) -> Array:
+        """How far a step of `params` moves the scores, by row and by line."""
         z = np.empty((len(self.y), len(params)))
         self.features.scores(params, z)
+        return z
+
+    def scores(self, params: Array) -> Array:
+        z = self.moves(params)
         if len(self.offset):
             z += self.offset.reshape(z.shape)
         return z

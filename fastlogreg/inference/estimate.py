@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from ..data import Array
-from ..solvers.curvature.quadratic import dependent_columns
+from ..solvers.curvature.cholesky import dependent_columns
 from ..solvers.objective import Objective
 
 AT_BOUND, COLLINEAR, CONSTANT = "at bound", "collinear", "constant"

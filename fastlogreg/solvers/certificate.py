@@ -18,10 +18,8 @@ from ..data.dataset import most_rows, probabilities, residuals_of, transposed_pr
 from ..data.sampling import thin
 from .costs import NEWTON_UNKNOWNS, system_work
 from .curvature.system import NewtonSystem, model_of, tilted
-from .objective import Objective, Point
+from .objective import EPSILON, Objective, Point
 
-EPSILON = float(np.finfo(np.float64).eps)
-FLOOR = 1e-16  # no relative gap below this has a meaning in float64
 TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
 SAMPLE_SHARE = 1 / 24  # of the rows; the bound is looser than the truth by about its inverse
 ROWS_PER_UNKNOWN = 8  # the fewest that make a sampled Hessian well conditioned
@@ -53,8 +51,7 @@ def certify(objective: Objective, point: Point, limit: float, budget: float, dua
         search.try_dual(dual)
     if not search.best.criterion <= limit and (dual is None or budget == inf or search.required[:, :-1].any()):
         search.run()
-    shift = float((np.abs(point.theta) @ np.abs(objective.frame.centre * objective.frame.unit)).max())
-    floor = point.value * (FLOOR + (EPSILON * shift) ** 2)  # the second is from the rounding of the scores
+    floor = objective.resolution(point)
     return search.best._replace(gap=max(search.best.gap, floor), criterion=max(search.best.criterion, floor))
 
 
@@ -95,7 +92,13 @@ class _Search:
                 unknowns = wider
                 if (size := self._sample_size(unknowns)) > 2 * len(sample.y) and sample is not data:
                     sample, by_leverage = data.some_rows(size), False
-            elif sample is data or min(2 * gaps[~unknowns].sum() - uncorrected[~unknowns].sum(), uncorrected[~unknowns].sum() - self.limit) > 0:
+            elif (
+                sample is data
+                or min(
+                    2 * gaps[~unknowns].sum() - uncorrected[~unknowns].sum(), uncorrected[~unknowns].sum() - self.limit
+                )
+                > 0
+            ):
                 return  # more rows cannot help the unknowns that are left out
             elif self._affordable(unknowns, n) and (by_leverage or not data.in_memory or 8 * size > n):
                 sample = data
@@ -138,15 +141,15 @@ class _Search:
         """The bound from a Newton step in `unknowns` on these rows, with the gradient and each unknown's gap there."""
         objective, theta, penalty = self.objective.with_data(sample), self.point.theta, self.objective.penalty
         system = NewtonSystem(objective, self.model, unknowns)
-        system.measure_weak_directions()
         # What is left of a constraint within the rounding of the gradient's own sum counts as zero.
         n = self.objective.n_rows
         noise = EPSILON * (n + 32) * (n / objective.n_rows) ** 0.5 * system.residual_norms
         step, target, grad = np.zeros(theta.shape), -self.kink, self.point.grad
-        divergence, cut = 0.0, False
+        divergence, cut, parts = 0.0, False, []
         for attempt in range(4 if unknowns.any() else 0):
-            step += system.solve(target - grad, 0.1 * noise, weak=attempt < 2)
-            change, divergence, cut = tilted(objective, self.model, step[None], TILT_LIMIT)
+            parts.append(system.solve(target - grad, 0.1 * noise, measured=attempt < 2))
+            step += parts[-1]
+            change, divergence, cut = tilted(objective, self.model, np.array([parts]), TILT_LIMIT)
             grad, target = self.point.grad + change[0], -self.kink - penalty.l2 * step
             met = unknowns & (np.abs(grad - target) <= noise)
             gaps, gap, criterion = self._gaps(np.where(met, target, grad))
@@ -157,7 +160,14 @@ class _Search:
         weak = system.pivots <= 1e3 * noise
         attained = gap < inf and not cut and not (weak & penalty.free).any()
         newton = step if sample is self.objective.data else None
-        found = Certificate(divergence + gap, divergence + criterion, divergence, attained, newton, weak.any(axis=0))
+        found = Certificate(
+            divergence + gap,
+            divergence + criterion,
+            divergence,
+            attained,
+            newton,
+            weak.any(axis=0) & bool(system.cholesky),
+        )
         self._keep(found)
         return found, grad, gaps, system
 
@@ -230,7 +240,11 @@ class _Search:
             return rows
 
         rows = np.concatenate(data.sum(draw, 2, 1, most_rows(data.n_scores)))
-        return data.own_rows(rows) if 3 * len(rows) < len(data.y) or not self._affordable(self.required, len(data.y)) else data
+        return (
+            data.own_rows(rows)
+            if 3 * len(rows) < len(data.y) or not self._affordable(self.required, len(data.y))
+            else data
+        )
 
 
 def entropies(proba: Array) -> Array:

@@ -16,7 +16,7 @@ from ..data import Array, Block, Dataset
 from ..data.dataset import most_rows
 from .blas import single_threaded_blas
 from .curvature.hessian import HessianSurvey
-from .curvature.quadratic import dependent_columns
+from .curvature.cholesky import dependent_columns
 from .curvature.secants import Secants
 from .fit import Fit
 from .fit import fit as ordinary_fit

@@ -8,7 +8,7 @@ import numpy as np
 from ..data import Array, Dataset, Sparse
 from .blas import single_threaded_blas
 from .certificate import relative_gap
-from .curvature.quadratic import dependent_columns
+from .curvature.cholesky import dependent_columns
 from .goal import DEFAULT_TOL, Goal, Solution, Start, Status, Watcher
 from .objective import Objective
 from .problem import Problem, Settings
@@ -33,7 +33,9 @@ class Fit(NamedTuple):
 def as_fit(objective: Objective, verdict: Verdict, history: list[tuple[float, float]]) -> Fit:
     solution, proof, separation = verdict
     gap = relative_gap(proof.gap, solution.point.value) if solution.point else np.inf
-    weak = np.flatnonzero(proof.weak[:-1]) if proof.weak is not None and solution.status is Status.STALLED else NO_COLUMNS
+    weak = (
+        np.flatnonzero(proof.weak[:-1]) if proof.weak is not None and solution.status is Status.STALLED else NO_COLUMNS
+    )
     return Fit(objective.to_params(solution.theta), solution.status, history, gap, separation, weak)
 
 

@@ -17,6 +17,8 @@ from ..data import Array, Block, Dataset, Frame
 from ..data.dataset import most_rows
 from .penalty import Penalty
 
+EPSILON = float(np.finfo(np.float64).eps)
+
 
 class Survey(Protocol):
     """Something to learn about curvature during a pass, while each block is still in cache."""
@@ -79,6 +81,19 @@ class Objective:
         theta = np.divide(params, unit, out=np.zeros(self.shape), where=unit > 0)
         theta[:, -1] += theta @ self._shift
         return self.balanced(self.penalty.clip(theta))
+
+    def score_rounding(self, theta: Array) -> float:
+        """The error that columns far from zero put into each score."""
+        return EPSILON * float((np.abs(theta) @ np.abs(self._shift)).max())
+
+    def resolution(self, point: Point) -> float:
+        """The least gap that float64 can show."""
+        return point.value * (1e-16 + self.score_rounding(point.theta) ** 2)
+
+    def value_noise(self, point: Point) -> float:
+        """A difference of values under this may be only rounding."""
+        summing = 1e-6 if self.dtype == np.float32 else 1e-9
+        return point.value * (summing + 3 * self.score_rounding(point.theta) / self.n_rows**0.5)
 
     def null_theta(self) -> Array:
         """The best model that ignores the features, when there is no offset."""

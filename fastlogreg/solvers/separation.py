@@ -34,13 +34,16 @@ class Separation(NamedTuple):
         return Separation(direction, sizes, self.n_pairs, untouched)
 
 
-def find_separation(objective: Objective, theta: Array) -> Separation | None:
+def find_separation(objective: Objective, theta: Array, at_rest: bool) -> Separation | None:
+    """A fit that is `at_rest` has already driven any separated pair far apart."""
     penalty = objective.penalty
     free = penalty.free & (objective.frame.unit > 0)
-    movable = free & ((theta > penalty.lower) & (penalty.upper == np.inf) | (theta < penalty.upper) & (penalty.lower == -np.inf))
+    movable = free & (
+        (theta > penalty.lower) & (penalty.upper == np.inf) | (theta < penalty.upper) & (penalty.lower == -np.inf)
+    )
     if not movable[:, :-1].any():
         return None
-    for level in SETTLED:
+    for level in np.compress(_is_reached(objective, objective.to_params(theta)), SETTLED)[int(at_rest) :]:
         unknowns, harmful = movable.copy(), []
         for _ in range(ROUNDS):
             model = _open_pairs(objective.to_params(theta), level, harmful)
@@ -62,9 +65,19 @@ def find_separation(objective: Objective, theta: Array) -> Separation | None:
     return None
 
 
+def _is_reached(objective: Objective, params: Array) -> Array:
+    """Whether any probability lies under each of the levels."""
+
+    def collect(blocks: Iterator[Block]) -> Array:
+        smallest = (probabilities(block.scores(params)).min() for block in blocks)
+        return np.sum([least < np.array(SETTLED) for least in smallest], axis=0)
+
+    return objective.data.sum(collect, len(params), 1, most_rows(len(params))) > 0
+
+
 def _margins(block: Block, params: Array) -> Array:
     """By row and class: how far a direction raises the row's own class over that one."""
-    z = block._replace(offset=block.offset[:0]).scores(params)
+    z = block.moves(params)
     z = z if len(params) > 1 else z * [0, 1]
     margins = np.take_along_axis(z, block.y.astype(np.intp)[:, None], 1) - z
     return margins * (block.weight > 0)[:, None] if len(block.weight) else margins
@@ -86,10 +99,9 @@ def _open_pairs(params: Array, level: float, harmful: list[tuple[Array, float]])
 def _project(objective: Objective, model: Model, unknowns: Array, theta: Array) -> Array:
     """The part of `theta` that moves no open pair, with rounding cleared to zero."""
     system, direction = NewtonSystem(objective, model, unknowns), theta * unknowns
-    system.measure_weak_directions()
     size = np.abs(direction).max()
     for _ in range(4):
-        pull = tilted(objective, model, direction[None])[0][0] * unknowns
+        pull = tilted(objective, model, direction[None, None])[0][0] * unknowns
         change = system.solve(pull, 0.0)
         direction -= change
         if np.abs(change).max() < 1e-3 * MARGIN_NOISE * size:

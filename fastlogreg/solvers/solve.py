@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data import Array
-from .certificate import FLOOR, SAMPLE_SHARE, Certificate, certify
+from .certificate import SAMPLE_SHARE, Certificate, certify
 from .costs import hessian_cost, pass_work
 from .goal import Goal, Solution, Start, Status
 from .methods.descent import Proposal, line_search
@@ -33,23 +33,29 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
     aim, run, idle, before = goal, first, 0, (inf, inf)
     while True:
         solution = run(objective, start, replace(aim, max_iter=min(check, goal.max_iter)), solver)
-        if solution.status is Status.NOT_FINITE or not np.isfinite((point := _checked(objective, solution, goal)).value):
+        if solution.status is Status.NOT_FINITE or not np.isfinite(
+            (point := _checked(objective, solution, goal)).value
+        ):
             return Verdict(Solution(solution.theta, Status.NOT_FINITE))
         paused, estimate = solution.status is Status.OUT_OF_ITERATIONS, goal.history[-1][1]
         allowed = goal.allowed(point.value)
-        limit = max(min(allowed, goal.absolute / SAMPLE_SHARE), 2 * FLOOR * point.value)
+        limit = max(min(allowed, goal.absolute / SAMPLE_SHARE), 2 * objective.resolution(point))
         last_try = idle >= IDLE_ROUNDS
         budget = inf if last_try else _budget(objective, solution, aim)
         proof = certify(objective, point, limit, budget, solution.dual)
         met = proof.criterion <= limit and (not paused or estimate <= goal.wanted(point.value))
-        separation = find_separation(objective, point.theta) if separable and not (met and proof.attained) else None
+        doubtful = separable and not (met and proof.attained)
+        separation = find_separation(objective, point.theta, met) if doubtful else None
         if separation or met or last_try or goal.exhausted:
             break
 
         if paused:
             check *= 2
         else:
-            gained = point.value < before[0] - max(1e-3 * limit, 1e-15 * point.value) or proof.criterion < before[1] / 2
+            gained = (
+                point.value < before[0] - max(0.1 * limit, objective.value_noise(point))
+                or proof.criterion < before[1] / 2
+            )
             idle, before = 0 if gained else idle + 1, (point.value, min(proof.criterion, before[1]))
             shrink = min(max(0.5 * limit / proof.criterion, 1e-3), 0.5)
             aim = replace(aim, ceiling=shrink * estimate, refusals=aim.refusals + 1)
@@ -78,7 +84,7 @@ def _checked(objective: Objective, solution: Solution, goal: Goal) -> Point:
         if gain <= min(goal.required(last.value), SAMPLE_SHARE * goal.allowed(last.value)):
             return last
     point = objective.in_float64().evaluate(solution.theta)
-    return last if last and not point.value <= last.value * (1 + 1e-9) else objective.shifted(point)
+    return last if last and not point.value <= last.value + objective.value_noise(last) else objective.shifted(point)
 
 
 def _budget(objective: Objective, solution: Solution, goal: Goal) -> float:

@@ -57,10 +57,14 @@ def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str 
         solution, start = _try_dual_ascent(resumed or sdca.DualAscent(objective), goal)
         if solution:
             return solution
-    if not objective.data.in_memory and (start is None or (len(objective.data.y) == objective.n_rows and not goal.history)):
+    if not objective.data.in_memory and (
+        start is None or (len(objective.data.y) == objective.n_rows and not goal.history)
+    ):
         start = _start_from_sample(objective, goal, solver)
     if large and objective.n_columns > 100 and objective.penalty.l1.any():
-        return solve_on_working_sets(objective, start or Start(objective.null_theta()), goal, partial(descend_from, solver=solver))
+        return solve_on_working_sets(
+            objective, start or Start(objective.null_theta()), goal, partial(descend_from, solver=solver)
+        )
     return descend_from(objective, start or _start_from_sample(objective, goal, solver), goal, solver)
 
 

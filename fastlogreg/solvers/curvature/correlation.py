@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 
 from ...data import Array, Block, Dataset, Dense, Frame, Sparse
 from ..objective import Objective
-from .quadratic import Cholesky
+from .cholesky import Cholesky
 
 Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v
 

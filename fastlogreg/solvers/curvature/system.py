@@ -15,7 +15,7 @@ from ...data.dataset import most_rows, probabilities, residuals_of, transposed_p
 from ...data.features import CONSTANT, finish_grams, new_grams
 from ..costs import NEWTON_UNKNOWNS
 from ..objective import Objective
-from .quadratic import Cholesky
+from .cholesky import Cholesky
 
 Model = Callable[[Block], Array]  # gives the probabilities[row, class]
 
@@ -27,11 +27,12 @@ def model_of(params: Array) -> Model:
 
 
 def tilted(objective: Objective, model: Model, steps: Array, limit: float = np.inf) -> tuple[Array, float, bool]:
-    """How the loss's gradient changes, to first order, along each of `steps`. One pass.
+    """How the loss's gradient changes, to first order, along each line of `steps[line, part]`. One pass.
 
-    Also returns the KL divergence of the changed probabilities, and whether `limit` cut any change back.
+    A line's parts are added as scores, so that a later one can make up for the rounding of an earlier one. Also returns
+    the KL divergence of the changed probabilities, and whether `limit` cut any change back.
     """
-    params = [objective.to_params(step) for step in steps]
+    params = [[objective.to_params(part) for part in line] for line in steps]
     n_scores = objective.shape[0]
 
     def collect(blocks: Iterator[Block]) -> tuple[Array, Array]:
@@ -39,8 +40,10 @@ def tilted(objective: Objective, model: Model, steps: Array, limit: float = np.i
 
         def changes(block: Block) -> tuple[Features, Array]:
             proba, moves = model(block), np.empty((len(params), len(block.y), n_scores))
-            for each, out in zip(params, moves, strict=True):
-                block.features.scores(each, out)
+            for (first, *others), out in zip(params, moves, strict=True):
+                block.features.scores(first, out)
+                for part in others:
+                    out += block.moves(part)
                 compiled.tilt(proba, block.weight, limit, out, totals)
             return block.features, moves[0] if len(moves) == 1 else np.hstack(moves)
 
@@ -48,15 +51,24 @@ def tilted(objective: Objective, model: Model, steps: Array, limit: float = np.i
 
     width = len(steps) * n_scores
     raw, (divergence, cuts) = objective.data.sum(collect, 1 + width, 1, most_rows(width))
-    return objective.in_frame(raw, 0.0).reshape(steps.shape), float(divergence), bool(cuts)
+    return objective.in_frame(raw, 0.0).reshape(len(steps), n_scores, -1), float(divergence), bool(cuts)
 
 
 def hessian_product(objective: Objective, model: Model, positions: Array | slice, vectors: Array) -> Array:
     """The Hessian over these positions of a flat `theta`, times each line of `vectors`. One pass."""
     steps = np.zeros((len(vectors), *objective.shape))
     steps.reshape(len(vectors), -1)[:, positions] = vectors
-    products = tilted(objective, model, steps)[0] + objective.penalty.l2 * steps
+    products = tilted(objective, model, steps[:, None])[0] + objective.penalty.l2 * steps
     return products.reshape(len(vectors), -1)[:, positions]
+
+
+def measure_weak_directions(
+    cholesky: Cholesky, objective: Objective, model: Model, positions: Array | slice, diagonal: Array
+) -> None:
+    """For the factor of a Hessian over these positions. `diagonal` is the loss's, laid out like `theta`."""
+    norms = np.sqrt(diagonal + (objective.frame.centre * objective.frame.unit) ** 2 * diagonal[:, -1:])
+    product = partial(hessian_product, objective, model, positions)
+    cholesky.measure_weak_directions(product, norms.reshape(-1)[positions])
 
 
 class NewtonSystem:
@@ -85,7 +97,7 @@ class NewtonSystem:
         self.positions = np.flatnonzero(solved)
         self.diagonal = diagonal[solved]
         self.pivots = np.where(unknowns & (diagonal <= 1e-290), 0.0, np.inf)  # the curvature of each unknown's own
-        self.pivots[solved] = self.diagonal
+        self.pivots[solved] = 0  # until a factor shows otherwise
         self.cholesky = None
         if direct and len(self.positions):
             inner = solved[:, kept][mask]
@@ -93,17 +105,14 @@ class NewtonSystem:
             np.fill_diagonal(matrix, self.diagonal)
             self.cholesky = Cholesky(matrix)
             self.pivots[solved] = self.cholesky.pivots()
+            measure_weak_directions(self.cholesky, objective, model, self.positions, self.curvature)
 
-    def measure_weak_directions(self) -> None:
-        if self.cholesky:
-            self.cholesky.measure_weak_directions(self._product)
-
-    def solve(self, right: Array, accuracy: Array | float, weak: bool = True) -> Array:
+    def solve(self, right: Array, accuracy: Array | float, measured: bool = True) -> Array:
         """Both are laid out like `theta`. An iterative solve stops once the residual is about `accuracy`."""
         out, size = np.zeros(right.shape), len(self.positions)
         flat = right.take(self.positions)
         if self.cholesky:
-            out.put(self.positions, self.cholesky.solve(flat, weak))
+            out.put(self.positions, self.cholesky.solve(flat, measured))
         elif size:
             scale = self.diagonal**-0.5
             operator = LinearOperator((size, size), lambda v: scale * self._product(scale * v[None])[0], dtype=float)
@@ -126,7 +135,9 @@ def _collect(
         proba, whole = model(block), len(columns) == block.features.shape[1]
         features = block.features if whole else block.features.take_columns(columns).block(slice(0, len(proba)))
         residuals = residuals_of(proba, block.y)
-        squares += _squares(features, block.weighted(block.weighted(np.einsum("ik,ik->i", residuals, residuals))), frame)
+        squares += _squares(
+            features, block.weighted(block.weighted(np.einsum("ik,ik->i", residuals, residuals))), frame
+        )
         if proba.shape[1] == 2:
             weight = block.weighted(proba[:, 0] * proba[:, 1])
             if mask is None:

@@ -37,15 +37,24 @@ def descend(objective: Objective, method: Method, start: Start, goal: Goal, pati
         proposal = method.propose(point, goal)
         gap = proposal.gap
         goal.record(point.value, gap)
-        if gap <= goal.wanted(point.value) or (goal.rough and (proposal.final or gap < 0.1 * goal.history[first][1])):
-            return Solution(point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED, point=point)
+        near = gap <= goal.required(point.value)
+        polished = near and goal.polish and gap <= objective.resolution(point)
+        if (
+            polished
+            or gap <= goal.wanted(point.value)
+            or (goal.rough and (proposal.final or gap < 0.1 * goal.history[first][1]))
+        ):
+            return Solution(
+                point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED, point=point
+            )
         if goal.exhausted or len(goal.history) - first > patience:
             return Solution(point.theta, Status.OUT_OF_ITERATIONS, point=point)
-        near = gap <= goal.required(point.value)
         progress = gap < 0.99 * best_gap or point.value < best_value * (1 - 1e-14)
         best_gap, best_value = min(gap, best_gap) if progress else best_gap, min(point.value, best_value)
         idle = 0 if progress else idle + 1
-        if idle > (2 if near else 10) or not (following := line_search(objective, point, proposal, method.survey(proposal))):
+        if idle > (2 if near else 10) or not (
+            following := line_search(objective, point, proposal, method.survey(proposal))
+        ):
             return Solution(point.theta, Status.CONVERGED if near else Status.STALLED, point=point)
         point = following
 
@@ -62,7 +71,7 @@ def line_search(objective: Objective, point: Point, proposal: Proposal, survey: 
         expected, rise = float(np.vdot(point.grad, move)) + kink, trial.value - point.value
         if rise <= 1e-4 * expected <= 0:
             return trial
-        noise, slope = (1e-6 if objective.dtype == np.float32 else 1e-9) * point.value, np.vdot(trial.grad, move) + kink
+        noise, slope = objective.value_noise(point), np.vdot(trial.grad, move) + kink
         if rise <= noise and slope <= -0.9 * expected + 1e-15 * point.value * (kink != 0):
             return trial
         length *= _shortening(expected, rise, float(slope))
@@ -79,4 +88,10 @@ def _shortening(start_slope: float, rise: float, end_slope: float) -> float:
         return min(max(parabola, 0.05), 0.5)
     # Some row has been pushed to the wrong side. Its loss rises as an exponential at first, and then in a straight line.
     exponential = 1 - excess / bend * log(bend / -start_slope)
-    return exponential if exponential > 0.5 else max(1 - excess / bend, 1e-15) if bend < 1.9 * excess or bend > 2.1 * excess else 0.05
+    return (
+        exponential
+        if exponential > 0.5
+        else max(1 - excess / bend, 1e-15)
+        if bend < 1.9 * excess or bend > 2.1 * excess
+        else 0.05
+    )

@@ -4,7 +4,6 @@ The gradient always comes from all rows. The Hessian comes from as many as are w
 as long as that saves passes. See Xu et al. (2016), "Sub-sampled Newton methods with non-uniform sampling".
 """
 
-from functools import partial
 from math import inf, log
 
 import numpy as np
@@ -12,9 +11,10 @@ import numpy as np
 from ...data import Array
 from ..costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
 from ..curvature.hessian import Hessian, HessianSurvey, Reach
-from ..curvature.quadratic import Cholesky, KinkedQuadratic
+from ..curvature.cholesky import Cholesky
+from ..curvature.quadratic import KinkedQuadratic
 from ..curvature.secants import Secants
-from ..curvature.system import hessian_product, model_of
+from ..curvature.system import measure_weak_directions, model_of
 from ..goal import Goal, Start
 from ..objective import Objective, Point
 from .descent import Proposal
@@ -28,7 +28,9 @@ ROUGH_ROWS = 16  # for each column, in the roughest Gram matrix of a pair of cla
 class Model:
     """A Hessian made ready to solve with."""
 
-    def __init__(self, objective: Objective, hessian: Hessian, point: Point) -> None:
+    def __init__(self, objective: Objective, hessian: Hessian, point: Point, collinear: bool) -> None:
+        """`collinear` says that its weak directions have been found to be null, and need no measuring."""
+        self.collinear, self.ill_conditioned = collinear, False
         self.objective, self.hessian, self.matrix = objective, hessian, hessian.matrix.copy()
         penalty, (n_scores, size) = objective.penalty, objective.shape
         diagonal = self.matrix.reshape(-1)[:: len(self.matrix) + 1].reshape(n_scores, size)
@@ -43,14 +45,18 @@ class Model:
             smooth = np.flatnonzero(~penalty.kinked)
             blocks = self.matrix.reshape(n_scores, size, n_scores, size)
             blocks[:, smooth, :, smooth] += diagonal.min(axis=0)[smooth, None, None]
-        if penalty.smooth:
-            self.cholesky = Cholesky(self.matrix)
-            if not self.cholesky.pivots().all():
-                model = model_of(objective.to_params(point.theta))
-                self.cholesky.measure_weak_directions(partial(hessian_product, objective, model, slice(None)))
+        self.cholesky = self._factor(slice(None), point) if penalty.smooth else None
         self.secants = Secants(objective.size) if penalty.smooth and objective.size * objective.n_rows > 1e6 else None
         self.point: Point | None = None
         self.n_steps, self.solved = 0, True
+
+    def _factor(self, positions: Array | slice, point: Point) -> Cholesky:
+        cholesky = Cholesky(self.matrix[positions][:, positions])
+        if not self.collinear and not cholesky.pivots().all():
+            model, diagonal = model_of(self.objective.to_params(point.theta)), self.hessian.matrix.diagonal()
+            measure_weak_directions(cholesky, self.objective, model, positions, diagonal.reshape(point.theta.shape))
+            self.collinear, self.ill_conditioned = not cholesky.measured, bool(cholesky.measured)
+        return cholesky
 
     def step(self, point: Point, exact: bool) -> tuple[Array, float]:
         """The step to the model's minimum, and the decrement: twice the gain that the model expects."""
@@ -59,12 +65,15 @@ class Model:
             if self.secants and self.point:
                 self.secants.add(self.point, point)
             self.point, self.n_steps = point, self.n_steps + 1
-        if self.objective.penalty.smooth:
+        if self.cholesky:
             step = -(self.secants.apply(grad, self.cholesky.solve) if self.secants else self.cholesky.solve(grad))
             decrement = -float(grad @ step)
         else:
             quadratic = KinkedQuadratic(self.matrix, grad, point.theta, self.objective.penalty)
             self.solved = quadratic.minimize(exact)
+            if exact and quadratic.weak and not self.collinear and len(free := quadratic.free()):
+                if (cholesky := self._factor(free, point)).measured:
+                    quadratic.finish_with(cholesky)
             best, penalty = quadratic.x, quadratic.penalty
             step, signs = best - theta, np.sign(theta)  # a difference of L1 norms would drown a small gain
             decrement = -float((grad + penalty.l1 * signs) @ step + penalty.l1 @ (np.abs(best) - signs * best))
@@ -79,7 +88,7 @@ class Newton:
         self.reach: Reach | None = None
         self.span = np.zeros(objective.shape[1]) if start.hessian is None else start.hessian.span
         self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), effort
-        self.decrement, self.slow = inf, False
+        self.decrement, self.slow, self.collinear = inf, effort > 1, False
         # How far scores have moved since the Hessian was taken: in the mean, and at most through one column.
         self.mean_drift = self.column_drift = self.mean_move = self.column_move = inf
         if start.hessian and start.hessian.theta is not None:
@@ -119,14 +128,15 @@ class Newton:
             if hessian.thinning > 1:
                 hessian = hessian._replace(span=np.where(hessian.span > 0, hessian.span, self.span))
             self.span = hessian.span
-            self.model, self.inherited = Model(self.objective, hessian, point), None
+            self.model, self.inherited = Model(self.objective, hessian, point, self.collinear), None
             self.diagonal = hessian.diagonal + self.objective.penalty.l2
         model, smooth = self.model, self.objective.penalty.smooth
         step, decrement = model.step(point, exact=self.slow)
         if not model.solved and not self.slow and decrement <= 10 * target:
             step, decrement = model.step(point, exact=True)
+        self.collinear = model.collinear
         contraction = self.contraction = decrement / (self.decrement + 1e-300)
-        self.slow = contraction > min(0.03 * self.cost, 0.2)
+        self.slow = contraction > min(0.03 * self.cost, 0.2) or (model.ill_conditioned and not smooth)
         if self.slow and (short_step or contraction > 0.5):
             self.effort *= 2  # the model, rather than the distance, is what holds the descent back
         if smooth and self.decrement == inf and decrement > 1 and not point.theta[:, :-1].any():
@@ -141,6 +151,8 @@ class Newton:
         else:
             gap = decrement * 1.5
         moves = np.abs(step) * model.hessian.span
+        if model.ill_conditioned:  # the moves through such columns cancel
+            moves = np.minimum(moves, 3 * self.mean_move)
         if moves.max() > 10 * LONGEST_STEP:
             excess = (moves / (10 * LONGEST_STEP + 30 * np.abs(point.theta).max(axis=0) * model.hessian.span)).max()
             if excess > 1:  # the rows drawn have missed all the curvature of some combination of columns

@@ -76,15 +76,19 @@ class DualAscent:
     def solve(self, goal: Goal, patient: bool) -> Solution:
         """Unless `patient`, give up as soon as progress is slow. A later call goes on from where this one stops."""
         value, mismatches = None, self.mismatches
+        drifts: list[float] = []
         while True:
             mismatch = self._epoch(shuffled(self.rng, self.objective.n_rows, 16))
-            gap = mismatch * min(mismatch / mismatches[-1], 1) ** 0.5  or mismatch  # it was the gap halfway through
+            gap = mismatch * min(mismatch / mismatches[-1], 1) ** 0.5 or mismatch  # it was the gap halfway through
             slow = not patient and len(mismatches) > 6 and mismatch > SLOW * mismatches[-3]
             mismatches.append(mismatch or np.inf)
             if value is None or mismatch > 0.2 * value:
                 value = max(self._dual_value(self._params()), 0) + gap
             target = max(goal.wanted(value) / 2, 1e-13 * value)  # its proof is a difference of two rounded sums
-            gap += self._drift(self._params()) if gap <= target else 0
+            if gap <= target:
+                gap += self._drift(self._params())
+                slow = not patient and len(drifts) > 6 and gap > SLOW * drifts[-6]
+                drifts.append(gap)
             goal.record(value, gap)
             if gap <= target:
                 return self._solution(Status.CONVERGED)
