@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from ..data import Array
+from ..data import Array, Frame
 from ..solvers.curvature.quadratic import dependent_columns
 from ..solvers.objective import Objective
 
@@ -22,6 +22,7 @@ class Estimate(NamedTuple):
     n_rows: int
     log_likelihood: float
     null_log_likelihood: float
+    constant: Array  # see `constant_terms`
     n_clusters: int = 0
     penalised_log_likelihood: float = np.nan
     likelihood_ratio: float | None = None  # the statistic, if it is not the plain one
@@ -61,6 +62,34 @@ def classify_terms(objective: Objective, gram: Array, at_bounds: Array) -> tuple
         varies = involved[:, :-1].sum(axis=1) > 1
         marks[involved[varies].any(axis=0)] = COLLINEAR
     return free, marks
+
+
+def constant_terms(objective: Objective, free: Array) -> Array:
+    """Coefficients that give every row a score of 1, or all zeros if the free terms have none.
+
+    Without an intercept, a constant column or a full set of levels stands in for one, and so is in the null model.
+    """
+    centre, unit = objective.frame
+    constant = np.zeros(len(unit))
+    if unit[-1]:
+        constant[-1] = 1
+    elif len(free):
+        gram = objective.data.gram(Frame(centre, np.append(unit[:-1], 1)))
+        square, sums, total = gram[np.ix_(free, free)], gram[free, -1], gram[-1, -1]
+        theta = np.linalg.solve(square, sums)
+        if total - sums @ theta < 1e-11 * total:
+            constant[free] = theta * unit[free] * (theta**2 * square.diagonal() > 1e-14 * total)
+    return constant
+
+
+def contrasts(constant: Array) -> Array:
+    """Rows whose products with the coefficients are all zero only at the multiples of `constant`."""
+    rows = np.eye(len(constant))
+    if not constant.any():
+        return rows
+    pivot = np.abs(constant).argmax()
+    rows[:, pivot] = -constant / constant[pivot]
+    return np.delete(rows, pivot, axis=0)
 
 
 def inverse(matrix: Array) -> Array:

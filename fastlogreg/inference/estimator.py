@@ -62,7 +62,8 @@ class InferenceMixin(LinearClassifier):
             None gives profiles, but asks for a choice if they would take minutes.
         """
         check_is_fitted(self, "coef_")
-        record = self._record
+        if (record := getattr(self, "_record", None)) is None:
+            raise ValueError("summary needs a model that was fitted to two classes or more, and not set by hand.")
         check_fit(record, self.converged_, self.coef_.shape)
         request = Request.checked(
             cov_type, weight_type, groups, alpha, base_class, profile, self.classes_, record["firth"]

@@ -7,7 +7,7 @@ from ..data.inputs import refuse_non_finite
 from ..solvers import DEFAULT_TOL, Settings
 from ..solvers.objective import Objective, Point
 from ..solvers.problem import Problem
-from .estimate import Estimate, classify_terms, in_own_units, inverse, terms_at_bounds
+from .estimate import Estimate, classify_terms, constant_terms, in_own_units, inverse, terms_at_bounds
 from .request import OTHER_DATA, FitRecord, Request
 from .sums import InferenceSurvey, cluster_meat, null_loss
 
@@ -53,8 +53,9 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
 
     coef = objective.to_params(theta if n_scores == 1 else theta[classes] - theta[request.base])
     cov = in_own_units(objective, cov, (np.arange(len(classes))[:, None] * size + free).ravel(), len(classes))
-    null = null_loss(data, record["fit_intercept"], sums.mean_offset)
-    return Estimate(coef, cov, marks, len(unknowns), sums.n_rows, -point.value, -null, n_clusters)
+    constant = constant_terms(objective, free)
+    null = null_loss(data, bool(constant.any()), sums.mean_offset)
+    return Estimate(coef, cov, marks, len(unknowns), sums.n_rows, -point.value, -null, constant, n_clusters)
 
 
 def check_value(value: float, record: FitRecord) -> None:

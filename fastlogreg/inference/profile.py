@@ -9,7 +9,7 @@ from ..solvers import Status
 from ..solvers.firth import FirthObjective, minimize
 from ..solvers.goal import Goal
 from ..solvers.objective import Point
-from .estimate import Estimate, classify_terms, in_own_units, terms_at_bounds
+from .estimate import Estimate, classify_terms, constant_terms, contrasts, in_own_units, terms_at_bounds
 from .likelihood import check_gap, check_value
 from .request import FitRecord, Request
 from .sums import InferenceSurvey, null_loss
@@ -40,7 +40,8 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
                 _limit(objective, best, readers[j], z) for z in ndtri(request.alpha / 2) * np.array([1, -1])
             ]
             p_value[0, j] = chdtrc(1, _ratio(best, _held_at(objective, best, readers[[j]], np.zeros(1))))
-    slopes = np.eye(len(free))[free < loss.n_columns]
+    constant = constant_terms(loss, free)
+    slopes = contrasts(constant[free] / loss.frame.unit[free])
     return Estimate(
         params,
         in_own_units(loss, best.findings, free, 1),
@@ -48,7 +49,8 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
         len(free),
         plain.findings.n_rows,
         -plain.value,
-        -null_loss(data, record["fit_intercept"], plain.findings.mean_offset),
+        -null_loss(data, bool(constant.any()), plain.findings.mean_offset),
+        constant,
         penalised_log_likelihood=objective.penalised_log_likelihood(best.value),
         likelihood_ratio=_ratio(best, _held_at(objective, best, slopes, np.zeros(len(slopes)))),
         conf_int=conf_int,

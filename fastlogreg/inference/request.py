@@ -106,6 +106,8 @@ class Request(NamedTuple):
             raise ValueError('cov_type="cluster" and groups, which gives each row\'s cluster, go only with each other.')
         if firth and (cov_type != "classical" or weight_type == "sampling"):
             raise ValueError("Firth's method has no robust or clustered errors, and takes weights as frequencies.")
+        if profile and not firth:
+            raise ValueError("Profile intervals need a fit with firth=True. Leave profile out to get Wald's.")
         if weight_type == "sampling" and cov_type == "classical":
             raise ValueError('Classical errors are wrong under sampling weights. Leave cov_type out, or use "HC0".')
         labels = classes.tolist()

@@ -11,7 +11,7 @@ from .. import plots
 from ..data import Array
 from ..parameters import COUNT
 from . import report
-from .estimate import AT_BOUND, CONSTANT, Estimate, inverse
+from .estimate import AT_BOUND, CONSTANT, Estimate, contrasts, inverse
 from .request import FitRecord, Request
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Summary:
         For each term, why it has no figures ("at bound", "collinear" or "constant"), or "".
     log_likelihood, null_log_likelihood, penalised_log_likelihood, aic, bic, mcfadden_r2, n_obs : float
     lr_test, wald_test : (statistic, df, p_value)
-        That all terms but the intercept are zero.
+        That all terms but the intercept are zero. Terms that stand in for an intercept may add up to a constant.
     joint_tests : dict
         For each categorical column, the Wald test that all its terms are zero.
     """
@@ -103,7 +103,7 @@ class Summary:
             ratio = np.nan
         elif ratio is None:
             ratio = max(2 * (self.log_likelihood - self.null_log_likelihood), 0)
-        self.lr_test = ChiSquare.of(ratio, estimate.n_free - record["fit_intercept"] * len(self.classes))
+        self.lr_test = ChiSquare.of(ratio, estimate.n_free - bool(estimate.constant.any()) * len(self.classes))
 
     def columns(self) -> dict[str, Array]:
         """The table of terms, class after class, as flat arrays."""
@@ -144,12 +144,15 @@ class Summary:
 
 
 def _wald_test(estimate: Estimate, terms: range) -> ChiSquare:
-    """That these terms are zero in every class."""
+    """That these terms are zero in every class or, if they stand in for the intercept, that they are only that."""
     tested = np.array([j for j in terms if estimate.marks[j] != CONSTANT], np.intp)
     entries = np.arange(estimate.coef.size).reshape(estimate.coef.shape)[:, tested].ravel()
+    cov, coef = estimate.cov[np.ix_(entries, entries)], estimate.coef.ravel()[entries]
+    if estimate.constant.any() and not np.delete(estimate.constant, tested).any():
+        rows = np.kron(np.eye(len(estimate.coef)), contrasts(estimate.constant[tested]))
+        cov, coef = rows @ cov @ rows.T, rows @ coef
     statistic = np.nan
-    if len(entries) and not any(estimate.marks[tested]) and not 0 < estimate.n_clusters <= len(entries):
-        cov, coef = estimate.cov[np.ix_(entries, entries)], estimate.coef.ravel()[entries]
+    if len(coef) and not any(estimate.marks[tested]) and not 0 < estimate.n_clusters <= len(coef):
         with suppress(np.linalg.LinAlgError):
             statistic = coef @ inverse(cov) @ coef
-    return ChiSquare.of(statistic, len(entries))
+    return ChiSquare.of(statistic, len(coef))

@@ -218,3 +218,39 @@ def test_names_stay_text():
     assert not any(tag in html for tag in ("<script", "<i>", "<u>"))
     row = next(line for line in str(ours).splitlines() if line.startswith("two\\nlines"))
     assert_allclose([float(cell) for cell in row.split()[1:3]], [ours.coef[2], ours.std_err[2]], 1e-3)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("kind", ["ones", "a constant", "levels"])
+@pytest.mark.parametrize(("classes", "firth", "shifted"), [(2, False, 0), (3, False, 0), (2, True, 0), (2, False, 1)])
+def test_columns_that_stand_in_for_the_intercept_are_in_the_null_model(store, kind, classes, firth, shifted):
+    X, y = make_dense(400, 3, classes)
+    X[:, 1], offset = X[:, 1] > 0, np.cos(np.arange(400)) if shifted else None
+    own = {"ones": np.ones(400), "a constant": np.full(400, -2500.0), "levels": 1 - X[:, 1]}[kind]
+    ours = summarize(store(np.insert(X, 1, own, axis=1)), y, None, offset, {"fit_intercept": False, "firth": firth})
+    usual = summarize(X, y, None, offset, {"firth": firth})
+    found, expected = ([s.null_log_likelihood, s.mcfadden_r2, *s.lr_test[:2], *s.wald_test[:2]] for s in (ours, usual))
+    assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_column_that_keeps_all_its_levels_is_tested_for_their_differences():
+    X, y = make_dense(400, 2)
+    df = pd.DataFrame({"x": X[:, 0], "band": np.take(list("abc"), np.digitize(X[:, 1], [-0.5, 0.5]))})
+    ours, usual = summarize(df, y, model={"fit_intercept": False}), summarize(df, y)
+    assert ours.joint_tests["band"] == pytest.approx(usual.joint_tests["band"], rel=1e-5)
+
+
+def test_a_column_that_is_only_far_from_zero_is_no_intercept():
+    X, y = make_dense(400, 2)
+    summary = summarize(X + np.array([2000, 0]), y, model={"fit_intercept": False})
+    assert (summary.null_log_likelihood, summary.lr_test.df) == pytest.approx((-400 * np.log(2), 2))
+
+
+def test_profiles_need_firth_and_a_summary_needs_a_fit():
+    X, y = make_dense(100, 2)
+    with pytest.raises(ValueError, match="need a fit with firth=True"):
+        summarize(X, y, profile=True)
+    model = LogisticRegression(C=np.inf)
+    model.coef_ = np.ones((1, 2))
+    with pytest.raises(ValueError, match="not set by hand"):
+        model.summary(X, y)
