@@ -8,14 +8,16 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from fastlogreg_kernels.checks import NO_VECTOR
 from fastlogreg_kernels.threads import thread_count
 
+from . import pickles
+from .absent import certain_params, one_class_dataset
 from .data import Array, Dataset, Features
 from .data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
+from .data.labels import encode_labels
 from .data.partitions.chunks import Chunks
 from .data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
 from .data.partitions.partitioned import Source, as_partitioned
@@ -33,10 +35,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     _rules: ClassVar[dict[str, Rule]]
     _reads_blocks: ClassVar = False  # rather than single rows, so that a table may be stored as a `Split`
+    _private_results: ClassVar[tuple[str, ...]] = ()  # what a fit stores besides its public attributes
     coef_: Array
     intercept_: Array
     classes_: Array
     n_features_in_: int
+    n_iter_: Array
+    converged_: bool
+    n_passes_: float
+    history_: dict[str, Array]
     class_weight: Any
     fit_intercept: bool
     n_threads: int | None
@@ -48,7 +55,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def term_names_(self) -> Array:
         """The name of each column of `coef_`, such as "age", "carrier[UA]" or "x0"."""
         check_is_fitted(self, "coef_")
-        return term_names(self._schema, self.coef_.shape[1])
+        return term_names(self._schema, self._n_terms)
+
+    @property
+    def _n_terms(self) -> int:
+        return np.shape(self.coef_)[-1]
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The scores: shape (n,) for two classes, where positive favours `classes_[1]`, and otherwise (n, classes)."""
@@ -56,7 +67,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The most probable class of each row."""
-        return self._predict(X, offset, partial(labels, getattr(self, "classes_", NO_VECTOR)))
+        return self._predict(X, offset, partial(labels, self._classes()))
 
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """The probability of each class in `classes_`, with shape (n, classes)."""
@@ -69,8 +80,25 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of `predict`."""
         if is_dask(X):
+            self._check_offset(offset)
             return accuracy(self._for_workers().predict, X, y, sample_weight, offset)
-        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        predicted = self.predict(X, offset)
+        actual, weight = self._labels(y, len(predicted)), as_weights(sample_weight, len(predicted))
+        if len(weight) and not weight.any():
+            raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
+        return float(np.average(predicted == actual, weights=weight if len(weight) else None))
+
+    def sparsify(self) -> Self:
+        """Hold `coef_` as a CSR array, which is smaller to store if most coefficients are zero."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = sp.csr_array(self._params()[:, :-1])
+        return self
+
+    def densify(self) -> Self:
+        """Hold `coef_` as a NumPy array again."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = self._params()[:, :-1].copy()
+        return self
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn model with the same predictions: a Pipeline if the columns need encoding."""
@@ -81,6 +109,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("This model was fitted with an offset, which scikit-learn's models cannot take.")
         return to_sklearn(self, self._schema)
 
+    def __getstate__(self) -> pickles.State:
+        return pickles.marked(super().__getstate__())
+
+    def __setstate__(self, state: pickles.State) -> None:
+        super().__setstate__(pickles.upgraded(state, type(self)))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -90,6 +124,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _check_parameters(self) -> None:
         for name, rule in self._rules.items():
             rule.check(name, getattr(self, name))
+
+    def _penalty(self) -> tuple[float, float]:
+        """The C and the l1_ratio of the model."""
+        raise NotImplementedError
 
     def _is_unpenalised(self, column: Name) -> bool:
         """Whether no penalty acts on this column, so that its levels need a reference."""
@@ -106,13 +144,31 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         schema = self._settled(learn(table, self.missing, counted if counted.any() else slice(None)))
         return encode(table, schema, thread_count(self.n_threads), warn=False, split=self._reads_blocks)
 
-    def _dataset(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
+    def _dataset(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, allow_one_class: bool = False
+    ) -> tuple[Dataset, Array]:
         """Check the parameters and the input. Returns the data and its classes."""
         self._check_parameters()
         if is_dask(X):
             return self._partitioned(DaskPartitions(X, y, sample_weight, offset))
-        features = self._features(X, sample_weight)
-        return as_dataset(features, y, sample_weight, offset, self.class_weight, thread_count(self.n_threads))
+        given = self._features(X, sample_weight), y, sample_weight, offset, self.class_weight
+        try:
+            return as_dataset(*given, thread_count(self.n_threads))
+        except ValueError:
+            if allow_one_class and (found := one_class_dataset(*given)):
+                return found
+            raise
+
+    def _fit_one_class(self, data: Dataset, classes: Array) -> Self:
+        """An ensemble's bootstrap sample may miss a rare class, and must still give a model."""
+        label = classes[data.class_totals.argmax()]
+        message = f"y has only one class with non-zero weight ({label}), so the model always predicts it."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        for name in [name for name in vars(self) if name.endswith("_") or name in self._private_results]:
+            delattr(self, name)
+        self._store(data, classes, certain_params(data))
+        self.converged_, self.n_iter_, self.n_passes_, self.history_ = False, np.zeros(1, np.int32), 0.0, {}
+        return self
 
     def _chunked(self, chunks: Any) -> tuple[Dataset, Array]:
         self._check_parameters()
@@ -122,7 +178,26 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return as_partitioned(source, self.class_weight, self.missing, self._settled, thread_count(self.n_threads))
 
     def _params(self) -> Array:
-        return np.concatenate((self.coef_, self.intercept_[:, None]), axis=1, dtype=np.float64)
+        """The coefficients, and then the intercepts. Either may have been set by hand, in any form of array."""
+        coef: Any = self.coef_
+        if type(coef) is not np.ndarray or coef.ndim != 2:
+            coef = np.atleast_2d(coef.toarray() if sp.issparse(coef) else coef)
+        params = np.empty((len(coef), coef.shape[1] + 1), order="F")
+        params[:, :-1], params[:, -1] = coef, getattr(self, "intercept_", 0.0)
+        return params
+
+    def _classes(self) -> Array:
+        if "classes_" not in self.__dict__:
+            check_is_fitted(self, "coef_")
+            raise AttributeError("A model whose coef_ is set by hand also needs classes_, the sorted labels.")
+        return np.asarray(self.classes_)
+
+    def _labels(self, y: Any, n: int) -> Array:
+        """The labels to score against, in the type that a fit to them would give `classes_`."""
+        found, codes, _ = encode_labels(y, n)
+        if isinstance(found[0], str) != isinstance(self.classes_[0], str):
+            raise ValueError(f"y has labels such as {found[0]!r}, but the classes are such as {self.classes_[0]!r}.")
+        return found[codes.astype(np.intp)]
 
     def _store(self, data: Dataset, classes: Array, params: Array) -> None:
         """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was."""
@@ -143,7 +218,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self._of_known_width(as_features(X))
 
     def _matched(self, X: Any) -> Features:
-        schema = self._schema or dict.fromkeys(range(self.coef_.shape[1]), number_column())
+        names = getattr(self, "feature_names_in_", range(self._n_terms))
+        schema = self._schema or dict.fromkeys(names, number_column())
         table = Table(X) if is_table(X) else None
         if hasattr(self, "feature_names_in_") != bool(table and isinstance(table.names[0], str)):
             has, fitted = ("does not have valid", "with") if hasattr(self, "feature_names_in_") else ("has", "without")
@@ -151,14 +227,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             warnings.warn(f"X {has} feature names, but {name} was fitted {fitted} feature names", stacklevel=5)
         if table is None:
             categorical = categorical_terms(schema)
-            if is_plain(schema) or (sp.issparse(X) and self.coef_.shape[1] == len(schema) and not categorical):
+            if is_plain(schema) or (sp.issparse(X) and self._n_terms == len(schema) and not categorical):
                 return self._of_known_width(as_features(X))
             table = Table(check_array(X, dtype=object, ensure_all_finite=False) if categorical else as_array(X))
             self._of_known_width(table, len(schema))
-        return encode(table, schema, thread_count(self.n_threads), split=self._reads_blocks)
+        return self._of_known_width(encode(table, schema, thread_count(self.n_threads), split=self._reads_blocks))
 
     def _of_known_width(self, X: Columns, expected: int = 0) -> Columns:
-        if X.shape[1] != (expected := expected or self.coef_.shape[1]):
+        if X.shape[1] != (expected := expected or self._n_terms):
             name = type(self).__name__
             raise ValueError(f"X has {X.shape[1]} features, but {name} is expecting {expected} features as input.")
         return X
@@ -168,11 +244,24 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "coef_")
         return copy(self).set_params(n_threads=1)
 
+    def _check_offset(self, offset: Any) -> None:
+        if offset is None and self._has_offset:
+            raise ValueError(
+                "This model was fitted with an offset, so it needs one for these rows too. Pass offset=..., or offset=0"
+                " for none."
+            )
+
     def _predict(self, X: Any, offset: Any, output: Output) -> Array:
+        self._check_offset(offset)
         if type(X) is not np.ndarray and is_dask(X):
             model = self._for_workers()
-            example = output(np.zeros((1, len(self.coef_))))
+            example = output(np.zeros((1, len(self._params()))))
             return predict_lazily(partial(model._predict, output=output), X, offset, example)
-        features = self._known_features(X)
-        offsets = None if offset is None else as_offsets(offset, features.shape[0], len(self.classes_))
-        return predict(features, self._params(), offsets, output, self.n_threads)
+        features, params = self._known_features(X), self._params()
+        n_classes = max(len(params), 2)
+        if len(params) == 2 or ("classes_" in self.__dict__ and len(self.classes_) != n_classes):
+            raise ValueError(
+                f"coef_ has {len(params)} row(s), but must have one for two classes, and otherwise one for each class."
+            )
+        offsets = None if offset is None else as_offsets(offset, features.shape[0], n_classes)
+        return predict(features, params, offsets, output, self.n_threads)

@@ -1,22 +1,28 @@
 """Choose the penalty by cross-validation."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import check_is_fitted
 
 from . import parameters as rules
 from . import plots, progress, solvers
+from .absent import has_one_class, with_absent, without_absent
 from .data import Array, Dataset
-from .data.inputs import as_weights, class_factors
 from .exact import ExactClassifier
+from .folds import Folds, check_scores, choose, scored_folds
+from .legacy import legacy_attributes, score_table
 from .outcome import warn_about
 from .path import fits_along, grid_of
-from .scoring import HeldOut, as_scorer
-from .solvers import DEFAULT_TOL, Fit
+from .scoring import LOG_LOSS, SCORING, StandIn, as_scorer
+from .solvers import DEFAULT_TOL, Fit, Settings, Status
 from .solvers.blas import single_threaded_blas
+
+PATH_VALUES = 1_000_000  # the most in `coefs_paths_`, unless it is asked for
 
 
 class LogisticRegressionCV(ExactClassifier):
@@ -26,14 +32,21 @@ class LogisticRegressionCV(ExactClassifier):
     ----------
     Cs : int, list or None
         The values of C to try, or their number. Unless given, they span the range over which the model changes.
-    l1_ratios : list
-        The values of l1_ratio to try.
+    l1_ratios : list or None
+        The values of l1_ratio to try. None is the one that `penalty` names, by default 0.
     cv : int, splitter, iterable of (train, test) or None
         As in scikit-learn; by default five stratified folds.
-    scoring : str or scorer
-        As in scikit-learn. Held-out rows count by their `sample_weight`.
+    scoring : "auto", str, scorer or None
+        What the search and `score` measure, as in scikit-learn, where None is the accuracy. "auto" searches by the log
+        loss, and leaves `score` the accuracy. Held-out rows count by their `sample_weight`.
     selection : "best" or "one_se"
         The best mean score, or the smallest C whose mean score is within one standard error of that.
+    refit : bool
+        If false, the model, `C_` and `l1_ratio_` are the means of each fold's best.
+    keep_paths : bool or None
+        Whether to store `coefs_paths_`. None does so up to a million values.
+    use_legacy_attributes : bool
+        Give the results the shapes that scikit-learn gives under this name, with dicts by class.
 
     The other parameters are those of `LogisticRegression`.
 
@@ -44,20 +57,39 @@ class LogisticRegressionCV(ExactClassifier):
     Cs_, l1_ratios_ : array
         The grid.
     scores_ : array of shape (folds, l1_ratios, Cs)
+        NaN for a fold whose score is undefined, which takes no part in the choice.
+    coefs_paths_ : array of shape (folds, l1_ratios, Cs, rows of coef_, terms)
+        With `fit_intercept`, the intercept is one more term, the last.
 
     The other attributes are those of `LogisticRegression`, for the refit; `n_passes_` counts the search too.
     """
 
-    _rules: ClassVar = ExactClassifier._rules | {"selection": rules.one_of(["best", "one_se"])}
+    _rules: ClassVar = ExactClassifier._rules | {
+        "penalty": rules.PENALTY,
+        "scoring": SCORING,
+        "selection": rules.one_of(["best", "one_se"]),
+        "refit": rules.FLAG,
+        "keep_paths": rules.FLAG | rules.NONE,
+        "use_legacy_attributes": rules.FLAG,
+    }
+    C_: Any
+    l1_ratio_: Any
+    Cs_: Array
+    l1_ratios_: Array
+    scores_: Any
 
     def __init__(
         self,
         *,
         Cs: int | Sequence[float] | Array | None = None,
-        l1_ratios: Sequence[float] = (0.0,),
+        l1_ratios: Sequence[float] | Array | None = None,
+        penalty: str = "auto",
         cv: Any = None,
-        scoring: Any = "neg_log_loss",
+        scoring: Any = "auto",
         selection: str = "best",
+        refit: bool = True,
+        keep_paths: bool | None = None,
+        use_legacy_attributes: bool = False,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         penalty_factor: Any = None,
@@ -70,12 +102,19 @@ class LogisticRegressionCV(ExactClassifier):
         n_threads: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        dual: bool = False,
+        intercept_scaling: float = 1,
+        n_jobs: int | None = None,
     ) -> None:
         self.Cs = Cs
         self.l1_ratios = l1_ratios
+        self.penalty = penalty
         self.cv = cv
         self.scoring = scoring
         self.selection = selection
+        self.refit = refit
+        self.keep_paths = keep_paths
+        self.use_legacy_attributes = use_legacy_attributes
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.penalty_factor = penalty_factor
@@ -88,82 +127,134 @@ class LogisticRegressionCV(ExactClassifier):
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None) -> Self:
         """As `LogisticRegression.fit`. `groups` goes to the splitter."""
-        ratios, scorer = self._l1_ratios(), as_scorer(self.scoring)
-        data, classes = self._dataset(X, y, sample_weight, offset)
+        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
+        ratios = self._l1_ratios()
         if not data.in_memory:
             raise ValueError("Cross-validation needs the data in memory.")
-        weight = as_weights(sample_weight, len(data.y))
+        if has_one_class(data):
+            return self._fit_one_class(data, classes)
         settings = [self._settings(data, 1.0, ratio) for ratio in ratios]
-        grid = grid_of(self.Cs, data, settings)
-        numbers = data.y.astype(np.min_scalar_type(len(classes)))
-        splitter = check_cv(self.cv, numbers, classifier=True)
-        total = splitter.get_n_splits(X, numbers, groups) * len(ratios) * len(grid)
-
-        scores: list[float] = []
+        grid = grid_of(self.Cs, data, settings, allow_inf=True)
         failures: list[Fit] = []
-        with single_threaded_blas, np.errstate(all="ignore"), progress.steps(self.verbose, total, "folds") as advance:
-            for train, test in splitter.split(X if hasattr(X, "shape") else numbers, numbers, groups):
-                fold, held_out = self._fold(data, classes, weight, train), HeldOut(X, data, classes, weight, test)
-                for each in settings:
-                    scores += held_out.scores(
-                        scorer, (fit.params for fit in fits_along(fold, each, grid, advance, failures))
-                    )
-        table = np.reshape(scores, (-1, len(ratios), len(grid)))
-        best_ratio, best_C = self._choose(table)
+        folds = Folds(X, y, sample_weight, self.class_weight, data, classes)
+        scores, n_iter, paths = self._search(folds, groups, settings, grid, failures)
+        check_scores(scores)
 
-        C = float(grid[best_C])
-        fit = solvers.fit(data, settings[best_ratio]._replace(strength=1 / C))
+        if self.refit:
+            i, j = choose(scores, grid, self.selection == "one_se")
+            ratio, C = float(ratios[i]), float(grid[j])
+            fit = solvers.fit(data, settings[i]._replace(strength=1 / C))
+        else:
+            used = np.flatnonzero(scored_folds(scores))
+            best_ratios, best_Cs = np.transpose([choose(scores[[k]], grid) for k in used])
+            ratio, C = float(ratios[best_ratios].mean()), float(grid[best_Cs].mean())
+            fit = Fit(paths[used, best_ratios, best_Cs].mean(axis=0), Status.CONVERGED, [])
         self._keep(data, classes, fit, C)
-        self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_, self.scores_ = (
-            C,
-            float(ratios[best_ratio]),
-            grid,
-            ratios,
-            table,
-        )
-        if failures and self.converged_:
+        self.converged_ &= bool(self.refit or not failures)
+
+        results = {"C_": C, "l1_ratio_": ratio, "Cs_": grid, "l1_ratios_": ratios, "scores_": scores}
+        if paths.size and self._keeps_paths(paths.size):
+            results["coefs_paths_"] = paths if self.fit_intercept else paths[..., :-1]
+        if self.use_legacy_attributes:
+            results = legacy_attributes(results, n_iter, classes, self.l1_ratios is not None)
+        self.__dict__.pop("coefs_paths_", None)
+        self.__dict__.update(results)
+        if failures and fit.status is Status.CONVERGED:
             warn_about(failures[0], self.term_names_, where="In a training fold: ")
         warn_about(fit, self.term_names_)
         return self
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The measure that `scoring` names; by default the accuracy."""
+        SCORING.check("scoring", self.scoring)
+        if self.scoring in ("auto", "accuracy", None):
+            return super().score(X, y, sample_weight, offset)
+        scorer, model = as_scorer(self.scoring, self._classes()), StandIn()
+        model.__dict__.update(self.__dict__)
+        return model.scored(scorer, X, self._labels(y, len(y)), sample_weight, partial(self._predict, X, offset))
+
+    @cached_property
+    def coefs_paths_(self) -> Any:
+        """Reached only if the fit stored none."""
+        check_is_fitted(self, "coef_")
+        raise AttributeError("This model did not store coefs_paths_. Fit it with keep_paths=True.")
+
     def plot_scores(self, ax: Any = None) -> Any:
         """Draw the mean held-out score against C, with its standard error and the choice, and return the axes."""
-        name = self.scoring if isinstance(self.scoring, str) else "score"
-        return plots.cross_validation(self.Cs_, self.l1_ratios_, self.scores_, self.C_, self.l1_ratio_, name, ax)
+        check_is_fitted(self, "scores_")
+        name, scores = self._search_scoring(), score_table(self.scores_)
+        name = name if isinstance(name, str) else "score"
+        C, ratio = self._penalty()
+        return plots.cross_validation(self.Cs_, self.l1_ratios_, scores[scored_folds(scores)], C, ratio, name, ax)
+
+    def get_metadata_routing(self) -> Any:
+        """Unless `set_fit_request` says otherwise, ask for `groups` if the splitter does."""
+        routing = super().get_metadata_routing()
+        if routing.fit.requests.get("groups") is None:
+            wanted = get_routing_for_object(self.cv).split.requests.get("groups")
+            routing.fit.add_request(param="groups", alias=wanted or False)
+        return routing
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.selection == "one_se" and not self.refit:
+            raise ValueError('selection="one_se" makes one choice for all folds, so it needs refit=True.')
+
+    def _penalty(self) -> tuple[float, float]:
+        C, ratio = (float(np.ravel(value)[0]) for value in (getattr(self, "C_", 1), getattr(self, "l1_ratio_", 0)))
+        return C, ratio
 
     def _l1_ratios(self) -> Array:
-        ratios = np.atleast_1d(np.array(self.l1_ratios, object))
+        ratios = np.atleast_1d(np.array(0 if self.l1_ratios is None else self.l1_ratios, object))
         if ratios.ndim != 1 or not len(ratios) or not all(map(rules.FRACTION.accepts, ratios)):
             raise ValueError(f"l1_ratios must be a list of numbers from 0 to 1, not {self.l1_ratios!r}.")
-        return ratios.astype(np.float64)
+        rules.check_l1_ratios(self.penalty, "l1_ratios", None if self.l1_ratios is None else ratios)
+        return np.array([rules.l1_ratio_under(self.penalty, ratio) for ratio in ratios])
 
-    def _fold(self, data: Dataset, classes: Array, weight: Array, train: Array) -> Dataset:
-        """The same rows, uncopied, with no weight on those held out."""
-        numbers = data.y.astype(np.intp)
-        times = np.bincount(np.arange(len(numbers))[train], minlength=len(numbers)).astype(np.float64)
-        weight = times * weight if len(weight) else times
-        totals = np.bincount(numbers, weight, len(classes))
-        if self.class_weight is not None and totals.all():
-            factors = class_factors(self.class_weight, classes, totals)
-            weight, totals = weight * factors[numbers], totals * factors
-        if not totals.all():
-            raise ValueError(
-                f"A training fold has no rows of the classes {classes[totals == 0].tolist()}."
-                " Use a stratified splitter or fewer folds, or merge the rare classes."
-            )
-        return replace(data, weight=weight, class_totals=totals)
+    def _search_scoring(self) -> Any:
+        return LOG_LOSS if self.scoring == "auto" else self.scoring or "accuracy"
 
-    def _choose(self, scores: Array) -> tuple[int, int]:
-        """The positions of the chosen l1_ratio and C. Ties go to the smaller C."""
-        if not len(scores) or np.isnan(means := scores.mean(axis=0)).all():
-            raise ValueError(
-                "Cross-validation gave no scores: the splitter made no folds, or the scorer gave only NaN."
-            )
-        C, ratio = np.unravel_index(np.nanargmax(means.T), means.T.shape)
-        if self.selection == "one_se" and len(scores) > 1:
-            error = scores[:, ratio, C].std(ddof=1) / np.sqrt(len(scores))
-            C = np.argmax(means[ratio] >= means[ratio, C] - error)
-        return int(ratio), int(C)
+    def _keeps_paths(self, n_values: int) -> bool:
+        return n_values <= PATH_VALUES if self.keep_paths is None else self.keep_paths
+
+    def _search(
+        self, folds: Folds, groups: Any, settings: list[Settings], grid: Array, failures: list[Fit]
+    ) -> tuple[Array, Array, Array]:
+        """The scores, the iterations and the models, by fold, l1_ratio and C. The last is empty unless it is needed."""
+        scoring, numbers = self._search_scoring(), folds.numbers
+        scorer = None if scoring == LOG_LOSS else as_scorer(scoring, folds.classes)
+        default = int(np.clip(folds.counts.max(), 2, 5))  # stratification needs a class with a row for each fold
+        splitter = check_cv(default if self.cv is None else self.cv, numbers, classifier=True)
+        splitting = folds.X if hasattr(folds.X, "shape") else numbers, numbers, groups
+        shape = splitter.get_n_splits(*splitting), len(settings), len(grid)
+        size = folds.data.n_scores, folds.data.features.shape[1] + 1
+        needed = not self.refit or self._keeps_paths(int(np.prod(shape + size)))
+        scores, n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
+        paths, order = np.full(shape + size if needed else 0, np.nan), np.argsort(grid, kind="stable")
+
+        def models(fits: Iterable[Fit], fold: Dataset, k: int, i: int) -> Iterator[Array]:
+            for j, fit in zip(order, fits, strict=True):
+                params, n_iter[k, i, j] = with_absent(fit.params, fold.class_totals > 0), self._n_iterations(fit)
+                if needed:
+                    paths[k, i, j] = params
+                yield params
+
+        steps = progress.steps(self.verbose, scores.size, "folds")
+        with single_threaded_blas, np.errstate(all="ignore"), steps as advance:
+            for k, (train, test) in enumerate(splitter.split(*splitting)):
+                fold = folds.training(train)
+                trained = fold.class_totals > 0
+                # Whatever C is, a row of an unseen class has an endless log loss, which would drown the others'.
+                held_out = folds.held_out(test, trained | (scorer is not None))
+                if np.count_nonzero(trained) < 2 or not len(held_out.rows):
+                    continue
+                for i, each in enumerate(settings):
+                    fits = fits_along(without_absent(fold), each, grid[order], advance, failures)
+                    scores[k, i, order] = held_out.scores(scorer, models(fits, fold, k, i))
+        return scores, n_iter, paths

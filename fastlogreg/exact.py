@@ -33,6 +33,9 @@ class ExactClassifier(LinearClassifier):
         "tol": rules.NOT_NEGATIVE,
         "max_iter": rules.COUNT,
         "verbose": rules.FLAG | rules.NOT_NEGATIVE,
+        "n_jobs": rules.NONE | rules.INTEGER,
+        "dual": rules.FLAG,
+        "intercept_scaling": rules.POSITIVE,
     }
     _reads_blocks: ClassVar = True
     penalty_factor: Any
@@ -46,6 +49,8 @@ class ExactClassifier(LinearClassifier):
     def plot_convergence(self, ax: "Axes | None" = None) -> "Axes":
         """Draw `history_`: the gap to the optimum at each iteration."""
         check_is_fitted(self, "history_")
+        if not len(self.history_.get("gap", ())):
+            raise ValueError("There is nothing to plot: no solver ran on all the rows.")
         return plots.convergence(self.history_, self.tol, ax)
 
     def _settings(self, data: Dataset, C: float, l1_ratio: float) -> Settings:
@@ -59,11 +64,14 @@ class ExactClassifier(LinearClassifier):
         factor = factor.get(column_name(column)) if isinstance(factor, dict) else factor
         return np.isscalar(factor) and factor == 0
 
+    def _n_iterations(self, fit: Fit) -> int:
+        return min(len(fit.history), self.max_iter)
+
     def _keep(self, data: Dataset, classes: Array, fit: Fit, C: float) -> None:
         if fit.status is Status.NOT_FINITE:
             refuse_non_finite(data.features)
         self._store(data, classes, fit.params)
         self.converged_ = fit.status is Status.CONVERGED
-        self.n_iter_ = np.array([min(len(fit.history), self.max_iter)], np.int32)
+        self.n_iter_ = np.array([self._n_iterations(fit)], np.int32)
         self.n_passes_ = data.n_passes
         self.history_ = history_of(fit, C)

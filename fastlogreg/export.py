@@ -5,6 +5,7 @@ from operator import methodcaller
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -15,22 +16,44 @@ from .data import Array
 from .data.tables.schema import Column, Schema, is_plain, level_name, term_ranges
 
 MISSING = "<missing>"
-SHARED_PARAMETERS = ("C", "l1_ratio", "fit_intercept", "class_weight")
 
 
 def to_sklearn(model: Any, schema: Schema | None) -> LogisticRegression | Pipeline:
-    parameters = {name: value for name, value in model.get_params().items() if name in SHARED_PARAMETERS}
-    linear = LogisticRegression(**parameters, solver="saga" if parameters.get("l1_ratio") else "lbfgs")
-    linear.classes_, linear.intercept_ = model.classes_.copy(), model.intercept_.copy()
-    linear.n_iter_ = np.array([np.max(model.n_iter_)], np.int32)
+    linear, params = _unfitted(model), model._params()
+    coef = params[:, :-1].copy()
+    linear.classes_, linear.intercept_ = model._classes().copy(), params[:, -1].copy()
+    linear.n_iter_ = np.array([np.max(getattr(model, "n_iter_", 0))], np.int32)
     if schema is None or is_plain(schema):
-        linear.coef_, linear.n_features_in_ = model.coef_.copy(), model.n_features_in_
+        linear.coef_, linear.n_features_in_ = coef, coef.shape[1]
         if hasattr(model, "feature_names_in_"):
-            linear.feature_names_in_ = model.feature_names_in_.copy()
+            linear.feature_names_in_ = np.array(model.feature_names_in_, object)
         return linear
-    encoder, terms = _encoder(schema)
-    linear.coef_, linear.n_features_in_ = np.where(terms >= 0, model.coef_[:, terms], 0.0), len(terms)
-    return Pipeline([("encoder", encoder), ("model", linear)])
+    steps = []
+    if isinstance(next(iter(schema)), int) and list(schema) != list(range(len(schema))):
+        # A ColumnTransformer reads integers as positions, so put the columns in the order of the fit.
+        steps, schema = [("columns", _selector(list(schema)))], dict(enumerate(schema.values()))
+    with config_context(transform_output="default"):
+        encoder, terms = _encoder(schema)
+    linear.coef_, linear.n_features_in_ = np.where(terms >= 0, coef[:, terms], 0.0), len(terms)
+    # One-hot columns are sparse, which a global setting that asks for data frames would refuse.
+    return Pipeline([*steps, ("encoder", encoder), ("model", linear)]).set_output(transform="default")
+
+
+def _unfitted(model: Any) -> LogisticRegression:
+    """With those of the model's settings that scikit-learn has, for a clone to refit with."""
+    C, l1_ratio = model._penalty()
+    linear = LogisticRegression(C=C, fit_intercept=model.fit_intercept, class_weight=model.class_weight)
+    if l1_ratio:
+        linear.set_params(l1_ratio=l1_ratio, solver="saga")
+        if getattr(linear, "penalty", None) == "l2":  # before scikit-learn 1.8, l1_ratio alone has no effect
+            linear.set_params(penalty="elasticnet")
+    return linear
+
+
+def _selector(labels: list[Any]) -> FunctionTransformer:
+    import pandas as pd
+
+    return FunctionTransformer(pd.DataFrame.__getitem__, kw_args={"key": labels})
 
 
 def _encoder(schema: Schema) -> tuple[ColumnTransformer, Array]:

@@ -1,11 +1,13 @@
 """Logistic regression, solved to its optimum."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from . import parameters as rules
 from . import progress, solvers
+from .absent import has_one_class
 from .data import Array, Dataset
 from .data.tables.encoding import schema_of
 from .data.tables.schema import term_names
@@ -25,6 +27,8 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
 
     Parameters
     ----------
+    penalty : "auto", "l2", "l1", "elasticnet" or None
+        scikit-learn's way to name the penalty. "l2" and "l1" override `l1_ratio`, and None overrides `C`.
     C : float
         The inverse strength of the penalty; `np.inf` for none.
     l1_ratio : float
@@ -50,10 +54,10 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         The limit on the estimated gap between the objective and its optimum, relative to the objective.
     max_iter : int
     warm_start : bool
-        Start from the last fit, if that had the same classes and columns.
+        Start from `coef_` and `intercept_`, fitted or set by hand, if they are for the same classes and columns.
     n_threads : int or None
         None uses the cores that the process may use, capped by OMP_NUM_THREADS.
-    random_state, dual, intercept_scaling : ignored
+    random_state, dual, intercept_scaling, n_jobs : ignored
         Accepted as in scikit-learn. The same input and thread count always give the same result.
     verbose : int
         1 shows a progress bar with the objective and the estimated gap.
@@ -74,18 +78,19 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
 
     _rules: ClassVar = ExactClassifier._rules | {
         "C": rules.INVERSE_STRENGTH,
-        "l1_ratio": rules.FRACTION,
+        "penalty": rules.PENALTY | rules.NONE,
+        "l1_ratio": rules.FRACTION | rules.NONE,
         "firth": rules.FLAG,
         "warm_start": rules.FLAG,
-        "dual": rules.FLAG,
-        "intercept_scaling": rules.POSITIVE,
     }
+    _private_results: ClassVar = ("_record",)
 
     def __init__(
         self,
+        penalty: str | None = "auto",
         *,
         C: float = 1.0,
-        l1_ratio: float = 0.0,
+        l1_ratio: float | None = 0.0,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         penalty_factor: Any = None,
@@ -102,7 +107,9 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         verbose: int = 0,
         dual: bool = False,
         intercept_scaling: float = 1,
+        n_jobs: int | None = None,
     ) -> None:
+        self.penalty = penalty
         self.C = C
         self.l1_ratio = l1_ratio
         self.fit_intercept = fit_intercept
@@ -121,10 +128,12 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         self.verbose = verbose
         self.dual = dual
         self.intercept_scaling = intercept_scaling
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to an array, sparse matrix, table or Dask collection. `offset` is added to the scores."""
-        return self._fit(*self._dataset(X, y, sample_weight, offset))
+        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
+        return self._fit_one_class(data, classes) if has_one_class(data) else self._fit(data, classes)
 
     def fit_chunks(self, chunks: Any) -> Self:
         """Fit to data that need not fit in memory, and reach the same optimum as `fit`.
@@ -135,8 +144,8 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         return self._fit(*self._chunked(chunks))
 
     def _fit(self, data: Dataset, classes: Array) -> Self:
-        C = np.inf if self.firth else self.C
-        settings = self._settings(data, C, self.l1_ratio)
+        C, l1_ratio = self._penalty()
+        settings = self._settings(data, C, l1_ratio)
         with progress.watcher(self.verbose, "fit", C if np.inf > C else 1) as watch:
             if self.firth:
                 fit = firth.fit(data, settings, watch)
@@ -150,18 +159,30 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        rules.check_l1_ratios(self.penalty, "l1_ratio", None if self.l1_ratio is None else [self.l1_ratio])
+        own_penalty = self.C not in (1, np.inf)
         if self.firth and (
-            self.C not in (1, np.inf) or self.l1_ratio or self.penalty_factor is not None or self.bounds is not None
+            own_penalty or self._penalty()[1] or self.penalty_factor is not None or self.bounds is not None
         ):
-            raise ValueError("firth=True brings its own penalty, so leave out C, l1_ratio, penalty_factor and bounds.")
+            raise ValueError(
+                "firth=True brings its own penalty, so leave out penalty, C, l1_ratio, penalty_factor and bounds."
+            )
+        if self.penalty is None and own_penalty:
+            warnings.warn("penalty=None overrides C. Leave out one of the two.", stacklevel=2)
+
+    def _penalty(self) -> tuple[float, float]:
+        C = np.inf if self.firth or self.penalty is None else self.C
+        return C, rules.l1_ratio_under(self.penalty, self.l1_ratio)
 
     def _is_unpenalised(self, column: Name) -> bool:
-        return self.firth or np.inf == self.C or super()._is_unpenalised(column)
+        return self._penalty()[0] == np.inf or super()._is_unpenalised(column)
 
     def _start(self, data: Dataset, classes: Array) -> Array | None:
         if not self.warm_start or not hasattr(self, "coef_"):
             return None
-        same = self.coef_.shape[1] == data.features.shape[1] and np.array_equal(self.classes_, classes)
-        if same and (schema := schema_of(data.features)):
-            same = np.array_equal(term_names(schema, data.features.shape[1]), self.term_names_)
-        return self._params() if same else None
+        params, n_terms = self._params(), data.features.shape[1]
+        known = getattr(self, "classes_", classes)
+        same = params.shape == (data.n_scores, n_terms + 1) and np.array_equal(known, classes)
+        if same and self._schema and (schema := schema_of(data.features)):
+            same = np.array_equal(term_names(schema, n_terms), self.term_names_)
+        return params if same else None

@@ -1,6 +1,7 @@
 """The values that each parameter may take."""
 
 import math
+import warnings
 from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -41,6 +42,25 @@ POSITIVE = number("a finite positive number", lambda value: 0 < value < math.inf
 INVERSE_STRENGTH = number("a positive number, or np.inf for no penalty", lambda value: value > 1e-150)
 CLASS_WEIGHT = NONE | one_of(["balanced"]) | Rule("a dict", lambda value: isinstance(value, dict))
 MISSING = one_of(["error", "indicator"])
+INTEGER = Rule("an integer", lambda value: isinstance(value, int | Integral))
+# "deprecated" is scikit-learn's default, which its get_params() hands on.
+PENALTY = one_of(["auto", "l2", "l1", "elasticnet", "deprecated"])
+
+RATIO_OF_PENALTY = {"l2": 0.0, "l1": 1.0, None: 0.0}
+
+
+def l1_ratio_under(penalty: str | None, l1_ratio: float | None) -> float:
+    """The ratio that a fit uses: as in scikit-learn, a named penalty overrides it."""
+    return float(RATIO_OF_PENALTY.get(penalty, l1_ratio or 0))
+
+
+def check_l1_ratios(penalty: str | None, name: str, ratios: Collection[float] | None) -> None:
+    """Whether the ratios that the parameter `name` gives agree with the penalty."""
+    if ratios is None:
+        if penalty == "elasticnet":
+            raise ValueError(f'penalty="elasticnet" needs {name}, from 0 for L2 to 1 for L1.')
+    elif penalty in RATIO_OF_PENALTY and not set(ratios) <= {0, RATIO_OF_PENALTY[penalty]}:
+        warnings.warn(f"penalty={penalty!r} overrides {name}. Leave out one of the two.", stacklevel=2)
 
 
 def penalty_factors(penalty_factor: Any, n_terms: int, schema: Schema | None = None) -> Array | None:

@@ -1,14 +1,15 @@
 """The regularisation path: the optimum at each of many values of C."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from . import plots, progress
-from .data import Array, Dataset
+from . import plots, progress, solvers
+from .data import Array, Dataset, Dense
 from .data.inputs import refuse_non_finite
 from .data.tables.encoding import schema_of
 from .data.tables.schema import term_names
@@ -19,7 +20,7 @@ from .solvers.blas import single_threaded_blas
 from .solvers.goal import Watcher
 from .solvers.grid import strength_range
 from .solvers.path import solve_path
-from .solvers.problem import Problem
+from .solvers.problem import Problem, mean_and_deviation
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,14 @@ def logistic_path(
     `Cs` gives the values, or their number. They then run from where the first coefficient leaves zero (under L2,
     where all are near it) to where the penalty hardly acts. `options` are those of `LogisticRegression`.
     """
-    if odd := options.keys() & {"C", "firth", "warm_start"}:
+    if odd := options.keys() & {"C", "penalty", "firth", "warm_start"}:
         raise TypeError(f"logistic_path does not take {sorted(odd)}.")
     model = LogisticRegression(l1_ratio=l1_ratio, **options)
     data, classes = model._dataset(X, y, sample_weight, offset)
     if not data.in_memory:
         raise ValueError("A path needs the data in memory.")
     settings = model._settings(data, 1.0, l1_ratio)
-    grid = grid_of(Cs, data, [settings])
+    grid = np.sort(grid_of(Cs, data, [settings]))
     params, converged = np.empty((len(grid), data.n_scores, data.features.shape[1] + 1)), np.empty(len(grid), bool)
     names = term_names(schema_of(data.features), data.features.shape[1])
     failures: list[Fit] = []
@@ -74,17 +75,30 @@ def logistic_path(
     return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes)
 
 
-def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings]) -> Array:
-    """Rising values of C: those given, or that many (for None, enough) over the range that the settings need."""
+class _MeanCentred(Dataset):
+    """A solver centres columns on a few sampled rows. A grid must not depend on which, or on the order of the rows."""
+
+    def landmarks(self, size: int) -> tuple[Array, Array]:
+        centre, spread = super().landmarks(size)
+        mean = mean_and_deviation(Dataset(*(getattr(self, field.name) for field in fields(Dataset))))[0]
+        if not isinstance(self.features, Dense):  # centring would fill in the zeros
+            mean[centre == 0] = 0
+        return mean, spread + np.abs(mean - centre)
+
+
+def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings], allow_inf: bool = False) -> Array:
+    """The values of C: those given, or that many (for None, enough), rising over the range that the settings need."""
+    refusal = f"Cs must be a positive integer, or a list of {'finite ' * (not allow_inf)}positive numbers, not {Cs!r}."
     if Cs is not None and not isinstance(Cs, Integral):
-        grid = np.asarray(Cs, np.float64)
-        if grid.ndim != 1 or not len(grid) or not ((grid > 1e-150) & (grid < np.inf)).all():
-            raise ValueError(f"Cs must be a positive integer, or a list of finite positive numbers, not {Cs!r}.")
-        return np.sort(grid)
+        grid = np.array(Cs, np.float64)
+        if grid.ndim != 1 or not len(grid) or not ((grid > 1e-150) & (allow_inf | (grid < np.inf))).all():
+            raise ValueError(refusal)
+        return grid
     if Cs is not None and int(Cs) < 1:
-        raise ValueError(f"Cs must be a positive integer, or a list of finite positive numbers, not {Cs!r}.")
+        raise ValueError(refusal)
     with single_threaded_blas, np.errstate(all="ignore"):
-        ranges = np.array([strength_range(Problem(data, each)) for each in settings])
+        centred = _MeanCentred(*(getattr(data, field.name) for field in fields(Dataset)))
+        ranges = np.array([strength_range(Problem(centred, each)) for each in settings])
     if not np.isfinite(ranges).all():
         refuse_non_finite(data.features)
     low, high = 1 / ranges.max(), 1 / ranges.min()
@@ -94,8 +108,11 @@ def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings]) -> Array:
 def fits_along(
     data: Dataset, settings: Settings, grid: Array, advance: Watcher | None, failures: list[Fit]
 ) -> Iterator[Fit]:
-    """The fit at each C. The first that stops short is also put in `failures`."""
-    for fit in solve_path(Problem(data, settings), 1 / grid):
+    """The fit at each C, which must rise. The first that stops short is also put in `failures`."""
+    finite = grid[grid < np.inf]
+    penalised = solve_path(Problem(data, settings), 1 / finite) if len(finite) else ()
+    unpenalised = (solvers.fit(data, settings._replace(strength=0.0)) for _ in grid[len(finite) :])
+    for fit in chain(penalised, unpenalised):
         if fit.status is Status.NOT_FINITE:
             refuse_non_finite(data.features)
         if fit.status is not Status.CONVERGED and not failures:

@@ -1,8 +1,10 @@
-"""Score many models on the held-out rows of a fold."""
+"""Apply a scorer, and score many models on the held-out rows of a fold."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from inspect import signature
 from itertools import islice
 from typing import Any
 
@@ -14,37 +16,53 @@ from fastlogreg_kernels.threads import map_shares
 
 from .data import Array, Dataset
 from .logistic import LogisticRegression
+from .parameters import NONE, Rule
 from .prediction import Output, predict
 
-Scorer = Callable[..., float] | None  # None is the log loss, which the kernels compute themselves
+Scorer = Callable[..., float]
 
+LOG_LOSS = "neg_log_loss"
+SCORING = NONE | Rule("a scikit-learn scorer or its name", lambda value: isinstance(value, str) or callable(value))
 BATCH_VALUES = 4_000_000  # coefficients that may wait to be scored together
 PIECE_WORK = 250_000
 
 
-def as_scorer(scoring: Any) -> Scorer:
-    if not (isinstance(scoring, str) or callable(scoring)):
-        raise ValueError(f"scoring must be the name of a scikit-learn scorer, or a scorer, not {scoring!r}.")
-    return None if scoring == "neg_log_loss" else get_scorer(scoring)
+def as_scorer(scoring: Any, classes: Array) -> Scorer:
+    """Unless the scorer says otherwise, the positive class is the second, and the labels are all the classes."""
+    scorer = get_scorer(scoring)
+    if not hasattr(scorer, "_score_func"):  # scikit-learn has no public way to add to what `make_scorer` was given
+        return scorer
+    takes, defaults = signature(scorer._score_func).parameters, {}
+    if "pos_label" in takes and len(classes) == 2 and scorer._kwargs.get("average", "binary") == "binary":
+        defaults["pos_label"] = classes[1]
+    if "labels" in takes and scorer._response_method != "predict":  # so that columns match rows that lack a class
+        defaults["labels"] = classes
+    scorer = copy(scorer)
+    scorer._kwargs = defaults | scorer._kwargs
+    return scorer
+
+
+class StandIn(LogisticRegression):
+    """The model that a scorer is given. It knows the rows, with their offsets, when the scorer hands them back."""
+
+    def scored(self, scorer: Scorer, X: Any, y: Array, weight: Any, predict_X: Callable[[Output], Array]) -> float:
+        self._X, self._predict_X = X, predict_X
+        return scorer(self, X, y, **({} if weight is None else {"sample_weight": weight}))
+
+    def _predict(self, X: Any, offset: Any, output: Output) -> Array:
+        return self._predict_X(output) if X is self._X and offset is None else super()._predict(X, offset, output)
 
 
 class HeldOut:
-    def __init__(self, X: Any, data: Dataset, classes: Array, weight: Array, rows: Array) -> None:
-        """`weight` is the user's, without class weights."""
-        self.source, self.whole, self.classes, self.rows = X, data, classes, np.arange(len(data.y))[rows]
-        self.weighted = bool(len(weight))
-        if self.weighted:
-            self.rows = self.rows[weight[self.rows] > 0]
-        if not len(self.rows):
-            raise ValueError("A fold holds out no rows, or only rows with zero weight.")
-        self.weight = weight[self.rows] if self.weighted else np.ones(len(self.rows))
+    def __init__(self, X: Any, data: Dataset, classes: Array, rows: Array, sample_weight: Array | None) -> None:
+        """`sample_weight` is the user's for these rows, without class weights."""
+        self.source, self.whole, self.classes, self.rows, self.sample_weight = X, data, classes, rows, sample_weight
+        self.weight = np.ones(len(rows)) if sample_weight is None else sample_weight
 
-    def scores(self, scorer: Scorer, models: Iterator[Array]) -> list[float]:
-        """The score of each model, given by its `params`."""
+    def scores(self, scorer: Scorer | None, models: Iterator[Array]) -> list[float]:
+        """The score of each model, given by its `params`. None is the log loss, which the kernels compute."""
         if scorer is not None:
-            y = self.classes[self.whole.y[self.rows].astype(np.intp)]
-            weights = {"sample_weight": self.weight} if self.weighted else {}
-            return [scorer(_Candidate.of(self, params), self.X, y, **weights) for params in models]
+            return [self._score(scorer, params) for params in models]
         scores: list[float] = []
         while batch := list(islice(models, 1 + BATCH_VALUES // (self.whole.n_scores * self.whole.features.shape[1]))):
             scores.extend(-self._losses(batch) / self.weight.sum())
@@ -59,6 +77,18 @@ class HeldOut:
         """The rows in the form that the user gave, for a scorer that looks at them."""
         source = self.source.tocsr() if hasattr(self.source, "tocsr") else self.source
         return _safe_indexing(source if hasattr(source, "__getitem__") else np.asarray(source), self.rows)
+
+    def _score(self, scorer: Scorer, params: Array) -> float:
+        data, model = self.data, StandIn(n_threads=self.whole.n_threads)
+        model._store(self.whole, self.classes, params)
+        offset = data.offset if len(data.offset) else None
+        predict_X = partial(predict, data.features, params, offset, n_threads=data.n_threads)
+        try:
+            return model.scored(scorer, self.X, self.classes[data.y.astype(np.intp)], self.sample_weight, predict_X)
+        except ValueError:
+            if data.class_totals.all():
+                raise
+            return np.nan  # some metrics refuse rows that lack a class
 
     def _losses(self, models: list[Array]) -> Array:
         """The rows are copied a few at a time, and each copy serves all the models."""
@@ -77,22 +107,3 @@ class HeldOut:
         return np.sum(
             map_shares(share, len(self.rows), step, min(self.whole.n_threads, 1 + len(self.rows) // step)), axis=0
         )
-
-
-class _Candidate(LogisticRegression):
-    """A fitted model that knows the held-out rows, with their offsets, when a scorer hands them back."""
-
-    _held_out: HeldOut
-
-    @classmethod
-    def of(cls, held_out: HeldOut, params: Array) -> "_Candidate":
-        model = cls(n_threads=held_out.data.n_threads)
-        model._store(held_out.whole, held_out.classes, params)
-        model._held_out = held_out
-        return model
-
-    def _predict(self, X: Any, offset: Any, output: Output) -> Array:
-        if X is not self._held_out.X:
-            return super()._predict(X, offset, output)
-        data = self._held_out.data
-        return predict(data.features, self._params(), data.offset if len(data.offset) else None, output, self.n_threads)

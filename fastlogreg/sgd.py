@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from fastlogreg_kernels.threads import thread_count
 
 from . import parameters as rules
+from .absent import has_one_class
 from .base import LinearClassifier
 from .data import Array, Dataset, Features
 from .data.inputs import as_features, as_table, class_factors
@@ -101,6 +102,7 @@ class SGDLogisticRegression(LinearClassifier):
         "validation_fraction": rules.number("a number between 0 and 1", lambda value: 0 < value < 1),
         "shuffle": rules.FLAG,
     }
+    _private_results: ClassVar = ("_learner", "_started_with")
     _learner: dict[str, Any]
     _started_with: tuple[bool, bool, bool]
 
@@ -148,7 +150,8 @@ class SGDLogisticRegression(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit from the start. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial."""
         _refuse_dask(X)
-        return self._fit(*self._dataset(X, y, sample_weight, offset))
+        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
+        return self._fit_one_class(data, classes) if has_one_class(data) else self._fit(data, classes)
 
     def fit_chunks(self, chunks: Any) -> Self:
         """Fit from the start, holding only a few chunks. They keep their order, and each is shuffled within itself.
@@ -165,6 +168,7 @@ class SGDLogisticRegression(LinearClassifier):
             known, features = self._first_classes(classes), self._first_features(X)
             learner = Learner.new(features.shape[1], 1 if len(known) == 2 else len(known), self._seed())
         else:
+            self._check_offset(offset)
             known, features, learner = self.classes_, self._next_features(X), Learner(**self._learner)
             if (
                 classes is not None
@@ -176,13 +180,15 @@ class SGDLogisticRegression(LinearClassifier):
                 learner = copy.deepcopy(learner)  # a long batch can be refused or interrupted half way
         tidy = features if getattr(X, "has_canonical_format", False) else features.canonical()
         rows = as_rows(tidy, y, sample_weight, offset, known, self._factors(known))
+        if (start := self._set_by_hand(learner)) is not None:
+            learner = _moved(learner, start, rows, plan)
         loss, diverged = stochastic.learn_batch(learner, rows, plan, self.shuffle)
         if first:
             self._store(self._as_dataset(rows._replace(features=features), known), known, learner.params())
             self._started_with = self._kind()
         self._has_offset |= offset is not None
-        self.__dict__.pop("coef_", None)
-        self.__dict__.pop("intercept_", None)
+        for name in "coef_", "intercept_", "_learnt":
+            self.__dict__.pop(name, None)
         self._learner, self.converged_, self.n_passes_ = vars(learner), False, 1.0
         self.n_iter_, self.history_ = np.array([1], np.int32), {"loss": np.array([loss])}
         if diverged:
@@ -192,16 +198,39 @@ class SGDLogisticRegression(LinearClassifier):
     # A stream's coefficients are worked out when they are read, so that a sparse batch costs only its non-zeros.
     @cached_property
     def coef_(self) -> Array:  # type: ignore[override]
-        return self._stream_params()[:, :-1].copy()
+        return self._learnt[:, :-1].copy()
 
     @cached_property
     def intercept_(self) -> Array:  # type: ignore[override]
-        return self._stream_params()[:, -1].copy()
+        return self._learnt[:, -1].copy()
 
-    def _stream_params(self) -> Array:
+    @cached_property
+    def _learnt(self) -> Array:
+        """The parameters as training left them, whatever has been done to `coef_` since."""
         if "_learner" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first.")
         return Learner(**self._learner).params()
+
+    def _store(self, data: Dataset, classes: Array, params: Array) -> None:
+        super()._store(data, classes, params)
+        self._learnt = params
+
+    def _set_by_hand(self, learner: Learner) -> Array | None:
+        """The parameters, if the user has put in others than those learnt."""
+        state = self.__dict__
+        if "coef_" not in state and not ("intercept_" in state and "_learner" in state):
+            return None
+        params, shape = self._params(), (learner.n_scores, len(learner.state) - 1)
+        if np.array_equal(params, state.get("_learnt", ())):
+            return None
+        if params[:, :-1].shape != shape or not np.isfinite(params).all():
+            raise ValueError(f"coef_ and intercept_ must be finite, and coef_ must have shape {shape}.")
+        return params
+
+    def _penalty(self) -> tuple[float, float]:
+        if self.alpha == "auto" or "_learner" not in self.__dict__:
+            return 1.0, self.l1_ratio
+        return 1 / (float(self.alpha) * self._learner["n_rows"]) if self.alpha else np.inf, self.l1_ratio
 
     def _is_unpenalised(self, column: Name) -> bool:
         return self.alpha == 0
@@ -269,6 +298,19 @@ class SGDLogisticRegression(LinearClassifier):
         if self._schema is None and (isinstance(X, np.ndarray) or sp.issparse(X)):
             return self._of_known_width(as_features(X), self.n_features_in_)
         return self._known_features(X)
+
+
+def _moved(learner: Learner, params: Array, rows: Rows, plan: Plan) -> Learner:
+    """A copy that is at `params`. A new one must first take its centres from the rows that it is about to see."""
+    learner = copy.deepcopy(learner)
+    if not learner.weight:
+        ahead = copy.deepcopy(learner)
+        ahead.observe(rows, len(rows.y))
+        if ahead.weight:
+            ahead.adapt(plan)
+        learner.centred, learner.centres = ahead.centred, ahead.centres
+    learner.move_to(params)
+    return learner
 
 
 def _refuse_dask(X: Any) -> None:

@@ -1,13 +1,15 @@
 """Predictions against SciPy's special functions."""
 
+import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax, softmax
 from sklearn.exceptions import NotFittedError
 
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression
 from reference import make_dense
 
 
@@ -55,3 +57,45 @@ def test_refusals():
         model.predict(X[:, :2])
     with pytest.raises(ValueError, match="offset must have shape"):
         model.predict(X, offset=np.ones(3))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda **data: LogisticRegression().fit(**data),
+        lambda **data: LogisticRegression().fit_chunks([data]),
+        lambda **data: LogisticRegressionCV(Cs=[1]).fit(**data),
+        lambda **data: SGDLogisticRegression().partial_fit(**data, classes=np.unique(data["y"])),
+    ],
+)
+def test_a_model_fitted_with_an_offset_needs_one(fit, lazy, classes):
+    X, y = make_dense(100, 3, classes)
+    model = fit(X=X, y=y, offset=X[:, 0] if classes == 2 else X)
+    rows, labels = (da.from_array(X), da.from_array(y)) if lazy else (X, y)
+    for method in model.predict, model.predict_proba, model.predict_log_proba, model.decision_function:
+        with pytest.raises(ValueError, match="offset=0"):
+            method(rows)
+    with pytest.raises(ValueError, match="offset=0"):
+        model.score(rows, labels)
+    assert_allclose(model.decision_function(rows, offset=0), np.squeeze(X @ model.coef_.T + model.intercept_))
+    assert model.score(rows, labels, offset=0) == pytest.approx(np.mean(model.predict(X, offset=0) == y))
+
+
+def test_a_stream_with_an_offset_needs_one_in_each_batch():
+    X, y = make_dense(100, 3)
+    model = SGDLogisticRegression().partial_fit(X, y, classes=[0, 1], offset=X[:, 0])
+    with pytest.raises(ValueError, match="offset=0"):
+        model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("labels", [[3, 7], [False, True], [1.0, 2.0], ["no", "yes"]])
+@pytest.mark.parametrize("store", [lambda y: y, pd.Series, pd.Categorical, list])
+def test_score_takes_the_labels_that_fit_takes(labels, store):
+    X, codes = make_dense(100, 3)
+    y = store(np.array(labels, object)[codes])
+    model = LogisticRegression().fit(X, y)
+    assert model.score(X, y) == np.mean((model.decision_function(X) > 0) == codes)
+    with pytest.raises(ValueError, match="y has labels such as"):
+        model.score(X, codes if labels[0] == "no" else codes.astype(str))

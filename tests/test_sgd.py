@@ -48,6 +48,7 @@ def stream(model, X, y, size, classes=2):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:y has only one class with non-zero weight")  # which one check sets up
 @parametrize_with_checks([SGDLogisticRegression()], expected_failed_checks=lambda _: FAILING)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -1,0 +1,48 @@
+"""The format of a pickled estimator, and the steps that bring an older one up to date.
+
+A new parameter or fitted attribute needs a line in the last step, or a new step if that one has been released.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+State = dict[str, Any]
+
+
+def _from_format_1(state: State, kinds: set[str]) -> State:
+    if "ExactClassifier" in kinds:
+        state = {"penalty": "auto", "n_jobs": None} | state
+    if "LogisticRegressionCV" in kinds:
+        added = {"refit": True, "keep_paths": None, "use_legacy_attributes": False}
+        state = added | {"dual": False, "intercept_scaling": 1} | state
+        if state["scoring"] == "neg_log_loss":  # the old default, under which `score` was the accuracy
+            state["scoring"] = "auto"
+        if isinstance(state["l1_ratios"], tuple) and state["l1_ratios"] == (0,):
+            state["l1_ratios"] = None
+    if "SGDLogisticRegression" in kinds and state.keys() >= {"coef_", "intercept_"}:
+        state["_learnt"] = np.column_stack((state["coef_"], state["intercept_"]))
+    return state
+
+
+# Each takes the state, and the names of the estimator's class and of its bases.
+STEPS: list[Callable[[State, set[str]], State]] = [_from_format_1]
+FORMAT = len(STEPS) + 1
+
+
+def marked(state: State) -> State:
+    return state | {"_format": FORMAT}
+
+
+def upgraded(state: State, kind: type) -> State:
+    """The attributes of an estimator of this class, from a state of any format. Format 1 has no mark."""
+    state = dict(state)
+    if (found := state.pop("_format", 1)) > FORMAT:
+        raise ValueError(
+            f"This {kind.__name__} was stored by a newer fastlogreg, in format {found}, and this version reads formats"
+            f" up to {FORMAT}. Upgrade fastlogreg."
+        )
+    for step in STEPS[found - 1 :]:
+        state = step(state, {base.__name__ for base in kind.__mro__})
+    return state
