@@ -69,8 +69,8 @@ def _encoder(schema: Schema) -> tuple[ColumnTransformer, Array]:
                 steps += [(StandardScaler(with_mean=False, with_std=False), [])] * (k == 0)
                 steps[-1][1].append(name)
                 example[name] = [0.0, 0.0]
-            elif column["kind"] == "number":  # the imputer learns its fill, and whether to add an indicator
-                steps.append((SimpleImputer(add_indicator=True), [name]))
+            elif column["kind"] == "number":  # the imputer learns its fill from the example
+                steps.append((SimpleImputer(add_indicator=bool(column["levels"])), [name]))
                 example[name] = [0.0, np.nan] if column["levels"] else [column["mean"] or 0.0] * 2
             else:
                 step, levels, order = _one_hot(column)

@@ -42,7 +42,7 @@ def expected_failures(estimator):
     return dict.fromkeys(names, "stochastic") if isinstance(estimator, SGDLogisticRegression) else {}
 
 
-@pytest.mark.filterwarnings("ignore:y has only one class with non-zero weight")  # which one check sets up
+@pytest.mark.filterwarnings("ignore:y has only one class with non-zero weight", "ignore:The least populated class")
 @parametrize_with_checks(
     [*ESTIMATORS, LogisticRegressionCV(), LogisticRegression(missing="indicator", l1_ratio=0.5, standardize=True)],
     expected_failed_checks=expected_failures,
@@ -230,7 +230,10 @@ def test_export_of_numbers(estimator, classes):
         assert_array_equal(exported.predict(data), estimator.predict(data))
 
 
-@pytest.mark.parametrize("convert", [lambda df: df, pd.DataFrame.convert_dtypes, pl.from_pandas, pa.table])
+ARROW = pytest.param(pa.table, marks=pytest.mark.skipif(sklearn.__version__[:4] == "1.6.", reason="it reads no Arrow"))
+
+
+@pytest.mark.parametrize("convert", [lambda df: df, pd.DataFrame.convert_dtypes, pl.from_pandas, ARROW])
 @pytest.mark.parametrize(("C", "classes"), [(1, 2), (np.inf, 3)])
 @pytest.mark.parametrize("missing", ["error", "indicator"])
 def test_export_of_categories(convert, C, classes, missing):
@@ -293,6 +296,7 @@ def test_export_under_a_setting_for_data_frames(output):
         SGDLogisticRegression(alpha=0.1, tol=1e-7, random_state=0),
     ],
 )
+@pytest.mark.filterwarnings("ignore:scipy.optimize. The `disp`")  # from scikit-learn 1.6
 def test_a_clone_of_the_export_fits_the_same_model(model):
     X, y = make_dense(200, 3)
     exported = clone(model).fit(X, y).to_sklearn()
