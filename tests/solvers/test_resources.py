@@ -5,13 +5,15 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastlogreg import LogisticRegression
+from fastlogreg.solvers import blas
 from fastlogreg_kernels.threads import map_shares, thread_count
 from reference import gap, make_dense, make_sparse
 
@@ -41,6 +43,89 @@ def test_thread_count_respects_omp_num_threads(monkeypatch):
     assert (thread_count(None), thread_count(3)) == (1, 3)
 
 
+def run(script, backend, **variables):
+    environment = os.environ | {"FASTLOGREG_BACKEND": backend} | variables
+    return subprocess.check_output([sys.executable, "-c", script], timeout=120, env=environment, text=True)
+
+
+def test_thread_count_is_what_joblib_allows(backend):
+    script = "from fastlogreg_kernels.threads import thread_count; print(thread_count(None))"
+    assert run(script, backend, LOKY_MAX_CPU_COUNT="1") == "1\n"
+
+
+def test_fits_work_after_the_main_thread_has_returned(backend):
+    script = """
+import threading, numpy as np
+from fastlogreg import LogisticRegression
+X = np.random.default_rng(0).normal(size=(100_000, 20))
+y = X[:, 0] + X[::-1, 1] > 0
+def fit():
+    threading.main_thread().join()
+    for model in LogisticRegression(n_threads=2).fit(X, y), LogisticRegression().fit_chunks(lambda: [(X, y)]):
+        print(round(model.score(X, y), 2))
+threading.Thread(target=fit).start()
+"""
+    assert run(script, backend).split() == ["0.75", "0.75"]
+
+
+def test_an_unfinished_pass_does_not_block_the_exit(backend):
+    script = """
+from fastlogreg.data.partitions.reading import ChunkReader
+unfinished = ChunkReader([([[1]], [0])] * 5).read(lambda chunk: chunk.y)
+print(next(unfinished))
+"""
+    assert run(script, backend) == "[0]\n"
+
+
+def test_idle_threads_keep_no_data_alive():
+    gone, data = threading.Event(), np.ones(10)
+    weakref.finalize(data, gone.set)
+    map_shares(lambda blocks, data=data: data, 10, 5, 2)
+    del data
+    assert gone.wait(60)
+
+
+class PerThreadLibrary(threading.local):
+    """Stands in for MKL."""
+
+    limit = 4
+
+    def get_num_threads(self):
+        return self.limit
+
+    def set_num_threads(self, limit):
+        self.limit = limit
+
+
+@pytest.fixture
+def blas_limits(monkeypatch):
+    """Reads the limits, as the calling thread sees them, of the real libraries and of one like MKL."""
+    real = blas._libraries()
+    libraries = real._replace(per_thread=[*real.per_thread, PerThreadLibrary()])
+    monkeypatch.setattr(blas, "_libraries", lambda: libraries)
+    return lambda *_: [library.get_num_threads() for library in libraries.per_process + libraries.per_thread]
+
+
+def test_blas_is_limited_in_the_threads_of_the_pool_too(blas_limits):
+    before = map_shares(blas_limits, 2, 1, 2)
+    with blas.single_threaded_blas:
+        assert np.all(np.equal(map_shares(blas_limits, 2, 1, 2), 1))
+    assert map_shares(blas_limits, 2, 1, 2) == before
+
+
+def test_overlapping_fits_restore_the_limits_of_each_thread(blas_limits):
+    with ThreadPoolExecutor(1) as other:
+        before = blas_limits(), other.submit(blas_limits).result()
+        with blas.single_threaded_blas:
+            other.submit(blas.single_threaded_blas.__enter__).result()
+        during = other.submit(blas_limits).result()
+        other.submit(blas.single_threaded_blas.__exit__).result()
+        assert set(during) == {1}
+        assert (blas_limits(), other.submit(blas_limits).result()) == before
+        with threadpool_limits(1, "blas"):  # which a thread that still controlled OpenBLAS would block
+            assert set(blas_limits()[:-1]) == {1}
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_fits_work_after_fork(backend):
     script = """
@@ -51,11 +136,9 @@ fit = lambda: LogisticRegression(n_threads=2).fit(X, X[:, 0] + X[::-1, 1] > 0).c
 before = fit()
 if not os.fork():
     os._exit(int((fit() != before).any()))
-assert os.wait()[1] == 0
+print(os.wait()[1])
 """
-    subprocess.run(
-        [sys.executable, "-c", script], check=True, timeout=120, env=os.environ | {"FASTLOGREG_BACKEND": backend}
-    )
+    assert run(script, backend) == "0\n"
 
 
 def test_an_interrupt_stops_the_other_threads_at_their_next_block():

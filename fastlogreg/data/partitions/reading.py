@@ -1,9 +1,11 @@
 """Read the chunks that a user supplies, one pass at a time."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
+
+from fastlogreg_kernels.threads import Worker
 
 Prepared = TypeVar("Prepared")
 
@@ -30,13 +32,17 @@ class ChunkReader:
         self.last: Iterator[Any] | None = None
 
     def read(self, prepare: Callable[[Chunk], Prepared]) -> Iterator[Prepared]:
-        """One pass over the chunks that have rows. The next is read and prepared while the caller works."""
+        """One pass over the chunks that have rows. The next is read and prepared while the caller works.
+
+        A reader may then overwrite the last chunk, so what `prepare` returns must share no memory with it.
+        """
         prepared = self._prepared(prepare)
-        with ThreadPoolExecutor(1, "fastlogreg-reader") as reader:
+        advance = partial(next, prepared, None)
+        with closing(Worker("fastlogreg-reader")) as reader:
             try:
-                coming = reader.submit(next, prepared, None)
+                coming = reader.submit(advance)
                 while (current := coming.result()) is not None:
-                    coming = reader.submit(next, prepared, None)
+                    coming = reader.submit(advance)
                     yield current
             finally:
                 reader.submit(prepared.close)
