@@ -9,8 +9,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.exceptions import DataConversionWarning
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 
 from fastlogreg import LogisticRegression
 from reference import gap, make_dense, make_sparse
@@ -41,6 +42,7 @@ LAYOUTS = {
     "read-only": read_only,
     "one-column": lambda X: X[:, 1:2],
     "lists": np.ndarray.tolist,
+    "xarray": xr.DataArray,
     "masked": np.ma.masked_invalid,
     "boolean": lambda X: X > 0,
     "unsigned": lambda X: np.abs(9 * X).astype(np.uint8),
@@ -113,6 +115,61 @@ def test_corrupt_lists_are_refused(row):
         LogisticRegression().fit(data, y)
 
 
+def with_entry(values, where, value):
+    values = values.copy()
+    values[where] = value
+    return values
+
+
+CORRUPTIONS = {
+    "bsr-indptr-ends-at-zero": ("bsr", "indptr", lambda a: with_entry(with_entry(a, 2, 10**8), -1, 0)),
+    "bsr-indptr-ends-below-zero": ("bsr", "indptr", lambda a: with_entry(a, -1, -5)),
+    "bsr-blocks-do-not-tile": ("bsr", "data", lambda a: np.ones((len(a), 2, 5))),
+    "bsr-empty-blocks": ("bsr", "data", lambda a: a[:, :0]),
+    "bsr-flat-data": ("bsr", "data", np.ravel),
+    "dia-few-offsets": ("dia", "offsets", lambda a: a[:2]),
+    "dia-few-diagonals": ("dia", "data", lambda a: a[:2]),
+    "dia-repeated-offsets": ("dia", "offsets", np.zeros_like),
+    "dia-fractional-offsets": ("dia", "offsets", lambda a: a + 0.5),
+    "dia-flat-data": ("dia", "data", lambda a: a[:, 0]),
+    "lil-few-rows": ("lil", "rows data", lambda a: a[:5]),
+    "lil-many-rows": ("lil", "rows data", lambda a: a.repeat(50)),
+    "lil-no-list": ("lil", "rows data", lambda a: with_entry(a, 3, None)),
+    "lil-huge-index": ("lil", "rows data", lambda a: with_entry(a, 3, [2**70])),
+    **{f"{f}-short-data": (f, "data", lambda a: a[:5]) for f in ("bsr", "coo", "csc", "csr")},
+    **{f"{f}-short-indptr": (f, "indptr", lambda a: a[:5]) for f in ("bsr", "csc", "csr")},
+    **{f"{f}-falling-indptr": (f, "indptr", lambda a: with_entry(a, -1, 0)) for f in ("csc", "csr")},
+    "dok-outside": ("dok", "_dict", lambda entries: entries | {(10**6, 0): 1.0}),
+}
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("fault", CORRUPTIONS)
+def test_inconsistent_sparse_matrices_are_refused(fault):
+    (clean, y), (layout, names, corrupt) = make_sparse(100, 12, 3), CORRUPTIONS[fault]
+    model = LogisticRegression().fit(clean, y)
+    data = clean.tobsr((2, 3)) if layout == "bsr" else clean.asformat(layout, copy=True)
+    for name in names.split():
+        setattr(data, name, corrupt(getattr(data, name)))
+    for call in model.predict, lambda data: model.fit(data, y), lambda data: model.fit_chunks([(data, y)]):
+        with pytest.raises(ValueError, match="corrupt"):
+            call(data)
+
+
+def test_a_corrupt_matrix_of_the_wrong_type_is_not_printed():
+    data = sp.dia_array((X[:100] + 1j, -np.arange(100)), X.shape)
+    data.offsets = data.offsets[:1]
+    with pytest.raises(ValueError, match="real numbers, not complex128"):
+        LogisticRegression().fit(data, Y)
+
+
+@pytest.mark.parametrize("offset", [4, -200, 2**31 - 1, -(2**31), 2**32 + 1])
+def test_a_diagonal_outside_the_matrix_holds_nothing(offset):
+    data = sp.dia_array((X[:3], [0, -5, 2]), X.shape)
+    data.offsets = np.array([0, -5, offset])
+    assert_same_fit(data, sp.dia_array((X[:2], [0, -5]), X.shape).toarray(), Y)
+
+
 WORDS = np.array(["no", "yes"])[Y]
 LABELS = {
     "text": WORDS,
@@ -135,6 +192,8 @@ LABELS = {
     "polars": pl.Series(WORDS),
     "polars-enum": pl.Series(WORDS, dtype=pl.Enum(["yes", "no"])),
     "polars-booleans": pl.Series(Y > 0),
+    "xarray": xr.DataArray(WORDS),
+    "sparse-series": pd.Series(Y, dtype="Sparse[int]"),
     "arrow-array": pa.array(WORDS.tolist()),
     "arrow": pa.chunked_array([WORDS.tolist()]),
 }
@@ -196,7 +255,6 @@ def changed(values, where, value, dtype=float):
         ({"sample_weight": changed(np.ones(200), 5, np.nan)}, "sample_weight contains NaN"),
         ({"sample_weight": np.zeros(200)}, "weight is zero"),
         ({"sample_weight": np.full(200, 1e308)}, "too large"),
-        ({"sample_weight": Y}, "only one class with non-zero weight"),
         ({"sample_weight": np.ones(3)}, "sample_weight must have shape"),
         ({"offset": np.ones((200, 2))}, "offset must have shape"),
         ({"offset": np.full(200, np.inf)}, "offset contains inf"),
@@ -232,6 +290,11 @@ def test_bad_input_is_refused_and_the_model_kept(arguments, message):
 def test_bad_parameters_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LogisticRegression(**options).fit(X, Y)
+
+
+def test_weights_that_leave_one_class_are_named():
+    with pytest.warns(ConvergenceWarning, match="only one class with non-zero weight"):
+        assert LogisticRegression().fit(X, Y, sample_weight=Y).predict(X).all()
 
 
 def test_arguments_are_not_changed():
@@ -271,3 +334,33 @@ def test_a_text_label_that_occurs_once_among_many(n_common):
     y[1] = "a"
     model = LogisticRegression().fit(np.arange(5000)[:, None] % 3, y)
     assert model.classes_.tolist() == sorted(set(y))
+
+
+@pytest.mark.parametrize("dtype", [pl.Int128, pl.UInt128])
+def test_128_bit_integers(dtype):
+    counts = np.arange(200) % 7
+    narrow = pl.DataFrame({"a": counts, "b": counts % 2 + Y})
+    wide, (y, weight) = narrow.cast(dtype), (pl.Series(values, dtype=dtype) for values in (Y, counts))
+    expected = LogisticRegression().fit(narrow, Y, counts, counts)
+    chunks = [{"X": wide, "y": y, "sample_weight": weight, "offset": weight}]
+    for model in LogisticRegression().fit(wide, y, weight, weight), LogisticRegression().fit_chunks(chunks):
+        assert model.classes_.tolist() == [0, 1]
+        assert_allclose(model.predict_proba(wide, weight), expected.predict_proba(narrow, counts), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/a/b", {"memory.max": "max", "a/memory.max": "200000000", "a/b/memory.max": "max"}),
+        ("0::/", {"memory.max": "200000000"}),
+        ("5:cpu:/\n4:memory:/docker/hidden\n0::/", {"memory/memory.limit_in_bytes": "200000000"}),
+    ],
+)
+def test_a_container_is_refused_what_its_cgroup_cannot_hold(own, files, tmp_path, monkeypatch):
+    for name, text in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr("fastlogreg.data.limits.OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr("fastlogreg.data.limits.CGROUPS", tmp_path)
+    with pytest.raises(ValueError, match=r"would need 240 MB.*may use 200 MB"):
+        LogisticRegression().fit(sp.csr_array((200, 10**7)), Y)

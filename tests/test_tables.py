@@ -191,7 +191,7 @@ def test_unusable_tables():
         (df[["income", "income"]], "two columns of the same name"),
         (df[["income", "city", "income"]], "unique column names"),
         (df.assign(odd=1j), "'odd' holds complex"),
-        (df.assign(odd=[[1]] * len(df)), "'odd' holds neither"),
+        (df.assign(odd=[[1]] * len(df)), "'odd' holds list values, such as .1."),
         (pl.from_pandas(df).lazy(), "collect"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
@@ -233,7 +233,7 @@ def test_chunks_that_infer_their_own_categories_merge_sorted():
     first, second = (schemas.learn(Table(pd.DataFrame({"a": pd.Categorical(list(s))}))) for s in ("db", "ca"))
     assert schemas.merge(first, second)["a"]["levels"] == list("abcd")
     with pytest.raises(ValueError, match="'a' holds numbers in one chunk"):
-        schemas.merge(first, schemas.learn(Table(pd.DataFrame({"a": [1]}))))
+        schemas.settle(schemas.merge(first, schemas.learn(Table(pd.DataFrame({"a": [1]})))))
 
 
 def test_threads_encode_the_same_matrix():

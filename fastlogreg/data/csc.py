@@ -12,12 +12,13 @@ from fastlogreg_kernels.passes import THREAD_WORK
 from fastlogreg_kernels.threads import map_shares
 
 from .features import Array
+from .formats import transposed
 from .sparse import Sparse
 
 
 class Csc(Sparse):
     def __init__(self, X: Any) -> None:
-        self.X, self.by_column = X, csr_parts(X.T)
+        self.X, self.by_column = X, csr_parts(transposed(X))
         check_indices(*self.by_column[1:], X.shape[0])  # SciPy's conversion trusts them
         self._measure(X.shape, slice(0, int(X.indptr[-1] - X.indptr[0])))
 

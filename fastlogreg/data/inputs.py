@@ -18,12 +18,13 @@ from .csc import Csc
 from .dataset import Dataset
 from .dense import Dense
 from .features import Array, Features
+from .formats import as_csr
 from .labels import encode_labels
 from .limits import check_size
 from .sparse import Sparse
 from .tables.encoding import encode, schema_of
 from .tables.schema import learn, settle, term_names
-from .tables.table import Table, is_table
+from .tables.table import Table, is_table, to_numpy
 
 
 def as_features(X: Any) -> Features:
@@ -52,17 +53,16 @@ def as_array(X: Any) -> Array:
 
 
 def _as_sparse(X: Any) -> Sparse:
-    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "fiub":
-        check_array(X, accept_sparse=True, input_name="X")
+    # scikit-learn's errors would print the matrix, which can crash on a corrupt one.
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D input, but X has shape {X.shape}. Reshape your data.")
+    if 0 in X.shape:
+        raise ValueError(f"X has {X.shape[0]} sample(s) and {X.shape[1]} feature(s), but needs at least one.")
+    if X.dtype.kind not in "fiub":
+        raise ValueError(f"X must hold real numbers, not {X.dtype}.")
     if X.format == "csc":
         return Csc(X)
-    if X.format == "bsr":  # SciPy's conversions trust the indices
-        type(X)((X.data, X.indices, X.indptr), X.shape, copy=True).check_format()
-    elif X.format == "lil" and list(map(len, X.rows)) != list(map(len, X.data)):
-        raise ValueError("X is corrupt: its rows and data differ in length.")
-    elif X.format == "coo":
-        X = sp.coo_array((X.data, X.coords), X.shape)
-    data, indices, indptr = checks.csr_parts(X.tocsr())
+    data, indices, indptr = checks.csr_parts(as_csr(X))
     checks.check_indices(indices, indptr, X.shape[1])
     return Sparse(data, indices, indptr, X.shape[1])
 
@@ -73,10 +73,25 @@ def refuse_non_finite(features: Features) -> NoReturn:
         row, column, value = found
         kind = "NaN" if np.isnan(value) else "infinity"
         schema = schema_of(features)
-        name = column if schema is None else repr(term_names(schema, features.shape[1])[column])
+        names = None if schema is None else term_names(schema, features.shape[1])
+        name = column if names is None else repr(names[column])
         remedy = "Drop or fill in such values" + ', or fit with missing="indicator"' * (kind == "NaN")
-        raise ValueError(f"Input X contains {kind}, first at row {row}, column {name}. {remedy}.")
+        others = "" if names is None else _non_finite_columns(features, names)
+        raise ValueError(f"Input X contains {kind}, first at row {row}, column {name}. {remedy}.{others}")
     raise ValueError("The scores overflowed: X, the weights or the offsets hold values too large for float64.")
+
+
+def _non_finite_columns(features: Any, names: Array) -> str:
+    """A line for NaN and one for infinity, each with all its columns, unless there is only one to name."""
+    found = {}
+    for kind, test in ("NaN", np.isnan), ("infinity", np.isinf):
+        if isinstance(features, Dense):
+            found[kind] = names[test(features.X).any(axis=0)]
+        else:
+            data, indices, _ = features.parts
+            found[kind] = names[np.unique(indices[test(data)])]
+    lines = (f"\nColumns with {kind}: {', '.join(map(repr, own))}." for kind, own in found.items() if len(own))
+    return "".join(lines) if sum(map(len, found.values())) > 1 else ""
 
 
 def as_weights(sample_weight: Any, n: int) -> Array:
@@ -98,7 +113,7 @@ def _per_row(values: Any, name: str, shape: tuple[int, ...]) -> Array:
     if np.isscalar(values):
         values = np.full(shape, values)
     if type(values) is not np.ndarray or values.dtype.kind not in "fiub" or not np.isfinite(values).all():
-        values = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
+        values = check_array(to_numpy(values), ensure_2d=False, dtype=np.float64, input_name=name)
     if values.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {values.shape}.")
     return checks.doubles(values)

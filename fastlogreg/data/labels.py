@@ -9,7 +9,7 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 from fastlogreg_kernels.threads import map_shares
 
 from .features import Array
-from .tables.table import factorise, is_numeric
+from .tables.table import WIDE_INTEGERS, factorise, is_numeric, to_numpy
 
 CACHED_LABELS = 60_000  # a block of these is copied and checked while it is in cache
 SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted instead of sorted
@@ -25,7 +25,7 @@ def encode_labels(y: Any, n: int, n_threads: int = 1) -> tuple[Array, Array, Arr
             return _rank_labels(*factorise(series)[:2])
         if np.ma.is_masked(y):
             raise ValueError("y has masked labels. Drop their rows.")
-        y = series.to_numpy() if isinstance(series, nw.Series) else y
+        y = to_numpy(y)
         y = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
     if len(y) != n:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {n}, y has {len(y)}.")
@@ -45,7 +45,7 @@ def encode_labels(y: Any, n: int, n_threads: int = 1) -> tuple[Array, Array, Arr
 
 
 def _suits_numpy(dtype: Any) -> bool:
-    return is_numeric(dtype) or dtype.is_temporal()
+    return (is_numeric(dtype) and not isinstance(dtype, WIDE_INTEGERS)) or dtype.is_temporal()
 
 
 def _rank_labels(codes: Array, values: list[Any]) -> tuple[Array, Array, Array]:

@@ -43,7 +43,7 @@ def test_fit_equals_one_hot(options, n, levels, classes):
         for fit in (model, plain)
     )
     assert ours == pytest.approx(theirs, rel=1e-6)
-    assert_allclose(model.decision_function(df).reshape(n, -1), X @ model.coef_.T + model.intercept_, atol=1e-8)
+    assert_allclose(model.decision_function(df, 0).reshape(n, -1), X @ model.coef_.T + model.intercept_, atol=1e-8)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])

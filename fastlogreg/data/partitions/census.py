@@ -11,10 +11,11 @@ from fastlogreg_kernels.checks import NO_VECTOR, copy_rows
 
 from ..dataset import moments_of
 from ..features import Array, Features, Frame, Moments
+from ..formats import as_csr
 from ..inputs import as_array, as_features, as_table, as_weights, refuse_non_finite
 from ..labels import encode_labels
 from ..tables.schema import Schema, learn_part, merge
-from ..tables.table import as_frame, is_table
+from ..tables.table import is_table, take_rows, to_numpy
 from .reading import Chunk
 
 SAMPLE_VALUES = 4_000_000
@@ -124,7 +125,7 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     n, width = (features or table).shape  # type: ignore[union-attr]
     labels, codes, counts = encode_labels(chunk.y, n)
     weight = as_weights(chunk.sample_weight, n)
-    offset = NO_VECTOR if chunk.offset is None else np.asarray(chunk.offset, np.float64)
+    offset = NO_VECTOR if chunk.offset is None else np.asarray(to_numpy(chunk.offset), np.float64)
     offset = np.full(n, offset) if not offset.ndim else offset
     if chunk.offset is not None and len(offset) != n:
         raise ValueError(f"offset must have a row for each of the chunk's {n}, not shape {offset.shape}.")
@@ -143,7 +144,7 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     row_size = 4 + (features.row_size if features else width)
     rate = min(1.0, max(sample_values / row_size, 16) / (np.count_nonzero(keys < 1) or 1))
     kept = np.flatnonzero(keys < rate)
-    X = chunk.X if is_table(chunk.X) else chunk.X.tocsr() if sp.issparse(chunk.X) else as_array(chunk.X)
+    X = chunk.X if is_table(chunk.X) else as_csr(chunk.X) if sp.issparse(chunk.X) else as_array(chunk.X)
     own_weight = weight[kept] if len(weight) else np.ones(len(kept))
     rows = Chunk(_take(X, kept), labels[numbers[kept]], own_weight, offset[kept] if len(offset) else None)
     pieces = [Piece(rows, keys[kept], favours[numbers[kept]], rate, row_size)] if len(kept) else []
@@ -154,5 +155,5 @@ def _take(values: Any, rows: Array) -> Any:
     if values is None:
         return None
     if is_table(values):
-        return as_frame(values)[rows].to_native()
+        return take_rows(values, rows)
     return copy_rows(values, rows) if type(values) is np.ndarray else values[rows]

@@ -1,4 +1,4 @@
-"""From a table and a schema to storage: dense if all is numbers, and with the categories as CSR, from their codes."""
+"""From a table and a schema to storage: dense if all is dense numbers, with categories and sparse columns as CSR."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -13,6 +13,7 @@ from fastlogreg_kernels.threads import map_shares
 from ..dense import Dense
 from ..features import Array, Features
 from ..sparse import Sparse
+from .faults import number_fault, refuse
 from .schema import Column, Schema, level_name, listed, term_ranges
 from .split import Split
 from .table import Name, Table
@@ -44,6 +45,7 @@ class Entries(NamedTuple):
     values: Array
     terms: Any
     codes: Array | None = None
+    rows: Array | None = None  # those that the values belong to, if the others hold zero
 
 
 def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True, split: bool = False) -> Features:
@@ -51,15 +53,25 @@ def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True, 
 
     `split` suits a caller that reads blocks rather than single rows: many numbers then stay out of the CSR matrix.
     """
-    positions, ranges, n = (
-        dict(zip(schema, _positions(table, schema), strict=True)),
-        term_ranges(schema),
-        table.shape[0],
-    )
+    positions = dict(zip(schema, _positions(table, schema), strict=True))
+    try:
+        return _encode(table, schema, positions, n_threads, warn, split)
+    except ValueError as error:
+        first = error
+    refuse({name: number_fault(table, j) for name, j in positions.items() if schema[name]["kind"] == "number"})
+    raise first
+
+
+def _encode(
+    table: Table, schema: Schema, positions: dict[Name, int], n_threads: int, warn: bool, split: bool
+) -> Features:
+    ranges, n = term_ranges(schema), table.shape[0]
     if not (n_terms := sum(map(len, ranges.values()))):
         raise ValueError("X gives no terms to fit, because each of its columns has only one level.")
-    numbers = [name for name, column in schema.items() if column["kind"] == "number"]
-    categories = [name for name, column in schema.items() if column["kind"] != "number"]
+    numbers: list[Name] = []  # the dense ones
+    others: list[Name] = []
+    for name, column in schema.items():
+        (numbers if column["kind"] == "number" and not table.omits_zeros(positions[name]) else others).append(name)
 
     def entries(names: Iterable[Name]) -> list[Entries]:
         found = []
@@ -77,9 +89,9 @@ def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True, 
         return np.stack([entry.values for entry in entries(numbers)]).T
 
     features: DenseTable | SparseTable | SplitTable
-    if not categories:
+    if not others:
         features = DenseTable(matrix())
-    elif split and len(numbers) >= MANY_NUMBERS and (levels := entries(categories)):
+    elif split and len(numbers) >= MANY_NUMBERS and (levels := entries(others)):
         columns = np.concatenate([ranges[name] for name in numbers])
         features = SplitTable(Dense(matrix()), columns, Sparse.of(_csr(levels, n, n_terms, n_threads)))
     else:
@@ -102,14 +114,14 @@ def _positions(table: Table, schema: Schema) -> list[int]:
 
 
 def _number_entries(table: Table, j: int, column: Column, start: int) -> tuple[list[Entries], str]:
-    values = table.numbers(j)
+    rows, values = table.stored(j)
     if column["levels"]:
         gaps = np.isnan(values)
-        return [Entries(np.where(gaps, 0, values), start), Entries(gaps, start + 1)], ""
+        return [Entries(np.where(gaps, 0, values), start, rows=rows), Entries(gaps, start + 1, rows=rows)], ""
     if column["mean"] is None or not (gaps := np.isnan(values)).any():
-        return [Entries(values, start)], ""
+        return [Entries(values, start, rows=rows)], ""
     complaint = "missing values, but had none in the fit. They are read as its mean in the fit"
-    return [Entries(np.where(gaps, np.float64(column["mean"]), values), start)], complaint
+    return [Entries(np.where(gaps, np.float64(column["mean"]), values), start, rows=rows)], complaint
 
 
 def _level_entries(table: Table, j: int, column: Column, start: int) -> tuple[list[Entries], str]:
@@ -127,17 +139,27 @@ def _level_entries(table: Table, j: int, column: Column, start: int) -> tuple[li
 
 
 def _csr(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> sp.csr_array:
+    full = [entry for entry in entries if entry.rows is None]
+    if len(full) == len(entries):
+        return _full_csr(full, n, n_terms, n_threads)
+    values, terms, _, rows = zip(*(entry for entry in entries if entry.rows is not None), strict=True)
+    data, columns = np.concatenate(values), np.array(terms, np.int32).repeat(list(map(len, rows)))
+    X = sp.csr_array((data.astype(float_type(data.dtype), copy=False), (np.concatenate(rows), columns)), (n, n_terms))
+    return X + _full_csr(full, n, n_terms, n_threads) if full else X
+
+
+def _full_csr(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> sp.csr_array:
     width = len(entries)
     integer = np.int32 if n * width < 2**31 else np.int64
     data: Array = np.empty((n, width), float_type(np.result_type(*{entry.values.dtype for entry in entries})))
     indices = np.empty((n, width), integer)
-    fixed_terms = np.array([terms if codes is None else 0 for _, terms, codes in entries], integer)
+    fixed_terms = np.array([terms if codes is None else 0 for _, terms, codes, _ in entries], integer)
 
     def fill(blocks: Iterator[slice]) -> bool:
         has_zeros = False
         for rows in blocks:
             indices[rows] = fixed_terms
-            for k, (values, terms, codes) in enumerate(entries):
+            for k, (values, terms, codes, _) in enumerate(entries):
                 where = rows if codes is None else codes[rows].astype(np.intp)
                 data[rows, k] = values[where]
                 if codes is not None:

@@ -3,28 +3,25 @@
 `learn` it from a table, `merge` those of several tables, `settle` the result, and hand it to `encoding.encode`.
 """
 
-import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from ..features import Array
-from .table import Level, Name, Table
-
-NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,. ]*|\.\d+)([eE][-+]?\d+)?\s?[%)$€£]?")
-BLANKS = {"", "-", ".", "?", "na", "n/a", "nan", "none", "null"}
-FEW_ROWS = 20  # in fewer, even a true category may never repeat
+from . import faults
+from .table import Codes, Level, Name, Table
 
 
 class Column(TypedDict):
-    kind: str  # "number", "category" or "text"
-    count: int  # the rows seen; of a number, only those that have one
+    kind: str  # "number", "category" or "text"; or, until it is refused, "other"
+    count: int  # the rows seen; of a number or text, only those that are not blank
     levels: list[Level]  # those seen, in order and with None last; a number has [None] if it has an indicator
     order: list[Level]  # the order that the column's type declares, if any
     as_text: bool  # whether levels that are not text, such as intervals, are known by their text
     reference: bool  # whether the first level has no term
     mean: float | None  # of a number, under missing="indicator"
+    fault: NotRequired[str]  # why it is to be refused, once the faults of all columns are known
 
 
 Schema = dict[Name, Column]
@@ -36,50 +33,83 @@ def number_column(count: int = 0) -> Column:
 
 def learn(table: Table, missing: str = "error", counted: Array | slice = slice(None)) -> Schema:
     """Only the `counted` rows give levels, so that rows without weight act as if they were dropped."""
-    schema = {}
-    for j, name in enumerate(table.names):
-        column = schema[name] = number_column(table.shape[0])
-        column["kind"] = table.kind(j)
-        if column["kind"] != "number":
-            codes, values, declared = table.codes(j)
-            types = set(map(type, values[:-1]))
-            column["as_text"] = not (types <= {str} or types <= {int, float, bool})
-            values, seen = list(map(level_name, values)) if column["as_text"] else values, np.zeros(len(values), bool)
-            seen[codes[counted]] = True
-            column["order"] = [value for value in values if value is not None] if declared else []
-            column["levels"] = _in_order((values[k] for k in np.flatnonzero(seen).tolist()), column["order"])
-        elif missing == "indicator":
-            numbers = table.numbers(j)[counted]
-            known = numbers[~np.isnan(numbers)]
-            column["levels"], column["count"] = [None] * (len(known) < len(numbers)), len(known)
-            with np.errstate(all="ignore"):
-                column["mean"] = float(known.mean(dtype=np.float64)) if len(known) else 0.0
+    schema = _describe(table, missing, counted)
+    found = _faults(schema)
+    # The first pass finds NaN for free, so search here only to complete an error, or to spare a dense copy.
+    if any(found.values()) or not all(map(table.omits_zeros, table.sparse)):
+        for j, (name, column) in enumerate(schema.items()):
+            if column["kind"] == "number":
+                found[name] = faults.value_fault(table.stored(j)[1], missing)
+        faults.refuse(found)
     return schema
 
 
 def learn_part(table: Table, missing: str, counted: Array | slice) -> Schema:
     """As `learn`, for a schema to `merge`. In one part of a table, a column may be blank and so of the wrong type."""
-    schema = learn(table, missing, counted)
+    schema = _describe(table, missing, counted)
     for j, column in enumerate(schema.values()):
         if column["kind"] == "number" and table.is_blank(j):
             column["count"] = 0
     return schema
 
 
+def _describe(table: Table, missing: str, counted: Array | slice) -> Schema:
+    schema, n_counted = {}, table.shape[0] if isinstance(counted, slice) else int(np.count_nonzero(counted))
+    for j, name in enumerate(table.names):
+        column = schema[name] = number_column(table.shape[0])
+        column["kind"] = table.kind(j)
+        if column["kind"] == "other":
+            column["fault"] = faults.type_fault(table, j)
+        elif column["kind"] != "number":
+            _describe_levels(column, table.codes(j), counted)
+        elif missing == "indicator":
+            rows, numbers = table.stored(j)
+            numbers = numbers[counted if rows is None or isinstance(counted, slice) else counted[rows]]
+            known = numbers[~np.isnan(numbers)]
+            n_gaps = len(numbers) - len(known)
+            column["levels"], column["count"] = [None] * bool(n_gaps), n_counted - n_gaps
+            with np.errstate(all="ignore"):
+                column["mean"] = float(known.sum(dtype=np.float64) / (column["count"] or 1))
+    return schema
+
+
+def _describe_levels(column: Column, factorised: Codes, counted: Array | slice) -> None:
+    codes, values, declared = factorised
+    types = set(map(type, values[:-1]))
+    column["as_text"] = not (types <= {str} or types <= {int, float, bool})
+    values, seen = list(map(level_name, values)) if column["as_text"] else values, np.zeros(len(values), bool)
+    seen[codes := codes[counted]] = True
+    column["order"] = [value for value in values if value is not None] if declared else []
+    column["levels"] = _in_order((values[k] for k in np.flatnonzero(seen).tolist()), column["order"])
+    if column["kind"] == "text":
+        blank = seen & list(map(faults.is_blank, values))
+        column["count"] = len(codes) - (int(np.count_nonzero(blank.take(codes))) if blank.any() else 0)
+
+
+def _faults(schema: Schema) -> dict[Name, str]:
+    return {
+        name: column.get("fault")
+        or (faults.text_fault(column["levels"], column["count"]) if column["kind"] == "text" else "")
+        for name, column in schema.items()
+    }
+
+
 def merge(first: Schema, second: Schema) -> Schema:
     """The schema of both tables' rows together, with the columns in the first's order."""
     if odd := first.keys() ^ second.keys():
         raise ValueError(f"Every chunk must have the same columns, but only some have {sorted(odd, key=str)}.")
-    return {name: _merge_column(name, column, second[name]) for name, column in first.items()}
+    return {name: _merge_column(column, second[name]) for name, column in first.items()}
 
 
-def _merge_column(name: Name, a: Column, b: Column) -> Column:
+def _merge_column(a: Column, b: Column) -> Column:
+    if "fault" in a or "fault" in b:
+        return a if "fault" in a else b
     merged, count = a.copy(), a["count"] + b["count"]
     if (a["kind"] == "number") != (b["kind"] == "number"):
         number, other = (a, b) if a["kind"] == "number" else (b, a)
         if not number["count"]:  # a reader takes a stretch of blanks for numbers
             return other | {"levels": _in_order([*other["levels"], None], other["order"])}
-        raise ValueError(f"Column {name!r} holds numbers in one chunk and categories in another. Give it one type.")
+        return other | {"fault": faults.mixed_fault(other["levels"])}
     order = list(dict.fromkeys(a["order"] + b["order"]))
     if all(part["order"] == _in_order(part["order"], []) for part in (a, b)):  # each chunk sorted what it saw
         order = _in_order(order, [])
@@ -91,33 +121,17 @@ def _merge_column(name: Name, a: Column, b: Column) -> Column:
 
 
 def settle(schema: Schema, unpenalised: Callable[[Name], bool] = lambda name: False, intercept: bool = True) -> Schema:
-    """Refuse text that is no category, and give each unpenalised categorical column a reference level.
+    """Refuse the columns that have a fault, and give each unpenalised categorical column a reference level.
 
     Without an intercept, the first such column keeps all its levels and so stands in for one.
     """
+    faults.refuse(_faults(schema))
     settled = {}
     for name, column in schema.items():
-        if column["kind"] == "text":
-            _check_text(name, column)
         settled[name] = column.copy()
         if column["kind"] != "number" and unpenalised(name):
             settled[name]["reference"], intercept = intercept, True
     return settled
-
-
-def _check_text(name: Name, column: Column) -> None:
-    texts = [text for level in column["levels"] if (text := str(level).strip()).lower() not in BLANKS]
-    numerals = [text for text in texts if NUMERAL.fullmatch(text)]
-    if texts and len(numerals) >= 0.9 * len(texts):
-        raise ValueError(
-            f"Column {name!r} is text, but holds numbers such as {numerals[-1]!r}. Convert it to numbers, or to a"
-            " categorical type if they are codes."
-        )
-    if column["count"] >= FEW_ROWS and len(texts) >= 0.9 * column["count"]:
-        raise ValueError(
-            f"Column {name!r} has a different value in nearly every row ({len(texts)} in {column['count']}), like an ID"
-            " or free text. Drop it, or convert it to a categorical type to fit it anyway."
-        )
 
 
 def level_name(value: Any) -> str | None:

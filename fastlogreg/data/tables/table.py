@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import deepcopy
 from decimal import Decimal
 from itertools import compress, count
 from numbers import Integral, Real
@@ -12,12 +13,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..features import Array
+from .arrow import selectable, with_one_dictionary
 
 Name = str | int  # an array's columns go by their positions
 Level = str | float | None  # None stands for a missing value
 
 POLARS_NUMBERS = {f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)} | {"Float32", "Float64"}
 NUMBER = Real | Decimal | np.bool_
+WIDE_INTEGERS = nw.Int128 | nw.UInt128  # NumPy has none
 
 
 class Codes(NamedTuple):
@@ -38,6 +41,22 @@ def is_table(X: Any) -> bool:
 
 def as_frame(X: Any) -> Any:
     return nw.from_native(_unbatched(X), eager_only=True)
+
+
+def take_rows(X: Any, rows: Array) -> Any:
+    """A copy of these rows of a table. Asked for all of them, pandas alone would give a view."""
+    taken = as_frame(selectable(_unbatched(X)))[rows].to_native()
+    return deepcopy(taken) if len(rows) == X.shape[0] else taken
+
+
+def to_numpy(values: Any) -> Any:
+    """A series of any library as an array. Anything else is left as it is."""
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    return _numpy(series) if isinstance(series, nw.Series) else values
+
+
+def _numpy(series: Any) -> Array:
+    return (series.cast(nw.Float64) if isinstance(series.dtype, WIDE_INTEGERS) else series).to_numpy()
 
 
 def _unbatched(X: Any) -> Any:
@@ -66,53 +85,74 @@ class Table:
             raise ValueError(f"X has {self.shape[0]} sample(s) and {self.shape[1]} feature(s), but needs at least one.")
         self.names = _names(self.labels) or range(self.shape[1])
         self.dtypes: list[Any]
+        self.sparse: dict[int, Any] = {}  # pandas' sparse arrays of numbers
         if isinstance(self.source, np.ndarray):
             self.dtypes = [nw.Float64() if self.source.dtype.kind in "fiub" else nw.Object()] * self.shape[1]
         else:
             self.dtypes = self.source.schema.dtypes()
+            if nw.Unknown in map(type, self.dtypes) and nw.dependencies.is_pandas_dataframe(X):
+                self.sparse = _sparse_columns(X)
         self._codes: dict[int, Codes] = {}
         self._arrays: dict[int, Array] = {}
 
     def kind(self, j: int) -> str:
-        """What column j holds: "number", "category" or "text"."""
-        dtype, name = self.dtypes[j], self.names[j]
-        if is_numeric(dtype):
+        """What column j holds: "number", "category", "text" or "other"."""
+        dtype = self.dtypes[j]
+        if is_numeric(dtype) or j in self.sparse:
             return "number"
         if isinstance(dtype, nw.Categorical | nw.Enum):
             return "category"
         if isinstance(dtype, nw.String):
             return "text"
-        if isinstance(dtype, nw.Object | nw.Unknown):
-            if self._array(j).dtype.kind in "fiub":
-                return "number"
+        if not isinstance(dtype, nw.Object | nw.Unknown):
+            return "other"
+        if self._array(j).dtype.kind in "fiub":
+            return "number"
+        try:
             odd = [value for value in self.codes(j).values[:-1] if not isinstance(value, NUMBER)]
-            if all(isinstance(value, str) for value in odd):
-                return "text" if odd else "number"
-            dtype = next(type(value).__name__ for value in odd if not isinstance(value, str))
-        raise ValueError(
-            f"Column {name!r} holds {dtype} values, which are neither numbers nor categories. Drop it, or derive"
-            " columns from it, such as a date's month or the days since a start."
-        )
+        except TypeError:  # such as lists, which have no hash
+            return "other"
+        return "other" if not all(isinstance(value, str) for value in odd) else "text" if odd else "number"
+
+    def odd_value(self, j: int) -> tuple[Any, Any]:
+        """The type of a column whose kind is "other", and its first value of that type."""
+        column, dtype = self._column(j), self.dtypes[j]
+        if not isinstance(dtype, nw.Object | nw.Unknown):
+            return type(dtype).__name__, next(iter(column.drop_nulls()[:1].to_list()), None)
+        values = column.tolist() if isinstance(column, np.ndarray) else column.drop_nulls().to_list()
+        value = next((value for value in values if not isinstance(value, NUMBER | str | None)), None)
+        return type(value).__name__, value
 
     def is_blank(self, j: int) -> bool:
         """Whether a column of numbers is missing throughout, so that its type says nothing."""
-        numbers = self.numbers(j)
-        return bool(numbers[0] != numbers[0] and np.isnan(numbers).all())
+        rows, numbers = self.stored(j)
+        return bool(rows is None and numbers[0] != numbers[0] and np.isnan(numbers).all())
+
+    def omits_zeros(self, j: int) -> bool:
+        """Whether column j is sparse. One that omits another value, such as NaN, is read as a dense one."""
+        return j in self.sparse and isinstance(fill := self.sparse[j].fill_value, NUMBER) and not fill
+
+    def stored(self, j: int) -> tuple[Array | None, Array]:
+        """Column j as the rows that may not be zero, or None for all rows, and their numbers."""
+        if self.omits_zeros(j):
+            return self.sparse[j].sp_index.to_int_index().indices, self.sparse[j].sp_values
+        return None, self.numbers(j)
 
     def numbers(self, j: int) -> Array:
         """Column j, with NaN where it is missing. It is a view if the library can give one."""
-        if self.kind(j) == "number" and (array := self._array(j)).dtype.kind in "fiub":
+        if j in self.sparse:
+            return self._column(j).to_native().to_numpy(np.float64, na_value=np.nan)
+        if (kind := self.kind(j)) == "number" and (array := self._array(j)).dtype.kind in "fiub":
             return array
+        if kind == "other" or not all(isinstance(value, NUMBER) for value in self.codes(j).values[:-1]):
+            raise ValueError(f"Column {self.names[j]!r} must hold numbers.")
         codes, values, _ = self.codes(j)
-        for value in values[:-1]:
-            if not isinstance(value, NUMBER):
-                raise ValueError(f"Column {self.names[j]!r} must hold numbers, but has {value!r}. Convert it.")
         return np.array(values, np.float64)[codes]
 
     def matrix(self, columns: list[int]) -> Array:
         """These columns as numbers. It is a view if the library can give one."""
         alike = len({type(self.dtypes[j]) for j in columns}) == 1 and is_numeric(self.dtypes[columns[0]])
-        if alike and not isinstance(self.dtypes[columns[0]], nw.Boolean | nw.Decimal):
+        if alike and not isinstance(self.dtypes[columns[0]], nw.Boolean | nw.Decimal | WIDE_INTEGERS):
             part = self.source if columns == list(range(self.shape[1])) else self.source[:, columns]
             if (matrix := part if isinstance(part, np.ndarray) else part.to_numpy()).dtype.kind in "fiub":
                 return matrix
@@ -136,7 +176,7 @@ class Table:
 
     def _array(self, j: int) -> Array:
         if j not in self._arrays:
-            self._arrays[j] = self.source[:, j] if isinstance(self.source, np.ndarray) else self._column(j).to_numpy()
+            self._arrays[j] = self.source[:, j] if isinstance(self.source, np.ndarray) else _numpy(self._column(j))
         return self._arrays[j]
 
 
@@ -146,6 +186,12 @@ def _holds_only_numbers(X: Any) -> bool:
     return nw.dependencies.is_pandas_dataframe(X) and all(
         isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist()
     )
+
+
+def _sparse_columns(X: Any) -> dict[int, Any]:
+    sparse = nw.dependencies.get_pandas().SparseDtype
+    arrays = enumerate(column.array for _, column in X.items())
+    return {j: array for j, array in arrays if isinstance(array.dtype, sparse) and array.dtype.kind in "fiub"}
 
 
 def _names(labels: list[Any]) -> Sequence[Name]:
@@ -183,8 +229,8 @@ def factorise(column: Any) -> Codes:
 
 
 def _factorise_arrow(chunks: Any, declared: bool) -> Codes:
-    whole = chunks.dictionary_encode().unify_dictionaries().combine_chunks()
-    return Codes(whole.indices.cast("int32").fill_null(-1).to_numpy(), whole.dictionary.to_pylist(), declared)
+    whole = with_one_dictionary(chunks)
+    return Codes(whole.indices.fill_null(-1).to_numpy(), whole.dictionary.to_pylist(), declared)
 
 
 def _factorise_list(items: list[Any]) -> Codes:
