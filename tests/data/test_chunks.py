@@ -205,3 +205,35 @@ def test_a_rare_class_costs_no_extra_reads():
     model = LogisticRegression(class_weight="balanced").fit_chunks(cut(X, y, 70_000, 140_000))
     assert y.sum() < 300
     assert model.n_passes_ <= 6
+
+
+BUFFERS = {
+    "array": lambda X: X,
+    "sparse": lambda X: sp.csr_array((X.T.ravel(), np.tile(np.arange(4), 500), np.arange(0, 2001, 4))),
+    "by-column": lambda X: sp.csc_array((X.T.ravel(), np.tile(np.arange(500), 4), np.arange(0, 2001, 500))),
+    "pandas": lambda X: pd.DataFrame(X, columns=list("abcd"), copy=False),
+    "polars": pl.from_numpy,
+    "arrow": lambda X: pa.table(list(X.T), list("abcd")),
+    "mixed": lambda X: pd.DataFrame(X, columns=list("abcd"), copy=False).assign(town=["Ayr", "York"] * 250),
+}
+
+
+@pytest.mark.parametrize(
+    "estimator", [LogisticRegression(), SGDLogisticRegression(random_state=0, tol=None, max_iter=3)]
+)
+@pytest.mark.parametrize("form", BUFFERS)
+def test_a_reader_may_reuse_its_buffers(form, estimator):
+    X, y = make_dense(4000, 4)
+    values = np.column_stack([X, y, 1 + np.arange(4000) % 3, np.sin(np.arange(4000))])
+
+    def as_chunk(part):
+        return {"X": BUFFERS[form](part[:, :4]), "y": part[:, 4], "sample_weight": part[:, 5], "offset": part[:, 6]}
+
+    def source():
+        buffer = np.empty((500, 7), order="F")
+        for buffer[:] in np.split(values, 8):
+            yield as_chunk(buffer)
+        buffer[:] = np.nan
+
+    expected = estimator.fit_chunks([as_chunk(np.asfortranarray(part)) for part in np.split(values, 8)]).coef_
+    np.testing.assert_array_equal(estimator.fit_chunks(source).coef_, expected)

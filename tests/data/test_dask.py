@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import xarray as xr
 from distributed import Client, LocalCluster
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression
@@ -38,7 +39,7 @@ def test_arrays_give_the_in_memory_fit_and_lazy_predictions():
         lazy = method(parts, offset)
         assert isinstance(lazy, da.Array)
         np.testing.assert_allclose(lazy.compute(), method(X, offset), rtol=1e-12)
-    assert model.score(parts, da.from_array(y, 1234)) == model.score(X, y)
+    assert model.score(parts, da.from_array(y, 1234), offset=0) == model.score(X, y, offset=0)
 
 
 def test_sparse_blocks_under_l1():
@@ -108,3 +109,71 @@ def test_more_partitions_than_the_client_adds_up():
     assert gap(model, X, y) < 1e-6
     with pytest.raises((ValueError, TypeError), match=r"[Mm]ix|same type"):
         model.score(parts, y)
+
+
+COLUMNS = ["a", "b"]
+KEYS = pd.DataFrame({"key": range(7), "z": range(7)})
+REORDERINGS = {
+    "sort_values": lambda parts: parts.sort_values("key"),
+    "set_index": lambda parts: parts.set_index("key"),
+    "merge": lambda parts: parts.merge(dd.from_pandas(KEYS, 3), on="key", broadcast=False),
+    "shuffle": lambda parts: parts.shuffle("key"),
+}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A model, and a frame in files that Dask groups differently as more or fewer columns are read."""
+    X, y = make_dense(1200, 8)
+    frame = pd.DataFrame(X, columns=list("abcdefgh")).assign(y=y, key=np.arange(1200) % 7)
+    dd.from_pandas(frame, 12).to_parquet(tmp_path, compute_kwargs={"scheduler": "synchronous"})
+    return LogisticRegression().fit(frame[COLUMNS], y), dd.read_parquet(tmp_path)
+
+
+@pytest.mark.parametrize("method", ["tasks", "p2p"])
+@pytest.mark.parametrize("reordering", REORDERINGS)
+def test_predictions_line_up_with_a_reordered_frame(stored, reordering, method):
+    model, parts = stored
+    with dask.config.set(
+        {"dataframe.shuffle.method": method} | ({"scheduler": "threads"} if method == "tasks" else {})
+    ):
+        X = REORDERINGS[reordering](parts)[COLUMNS]
+        np.testing.assert_allclose(model.predict_proba(X).compute(), model.predict_proba(X.compute()))
+
+
+@pytest.mark.parametrize("reordering", REORDERINGS)
+def test_a_frame_whose_order_does_not_repeat_asks_for_persist(stored, reordering):
+    model, parts = stored
+    with dask.config.set({"dataframe.shuffle.method": "disk", "scheduler": "threads"}):
+        parts = REORDERINGS[reordering](parts)
+        with pytest.warns(UserWarning, match="persist"):
+            model.predict(parts[COLUMNS])
+        parts = parts.persist()
+        frame, found = parts.compute(), model.predict_proba(parts[COLUMNS], parts["c"]).compute()
+        np.testing.assert_allclose(found, model.predict_proba(frame[COLUMNS], frame["c"]))
+
+
+def test_labels_in_another_order_than_their_rows_are_refused(stored):
+    model, parts = stored
+    with dask.config.set(scheduler="synchronous"):
+        X, y = parts[COLUMNS].map_partitions(pd.DataFrame.sort_values, "a"), parts["y"]
+        for call in model.fit, model.score:
+            with pytest.raises(ValueError, match=r"X and y hold the same rows in different orders.*persist"):
+                call(X, y)
+
+
+def test_columns_may_have_the_names_of_array_attributes():
+    X, y = make_dense(600, 3)
+    frame = pd.DataFrame(X, columns=["chunks", "rechunk", "data"])
+    parts, whole = dd.from_pandas(frame.assign(y=y), 3), LogisticRegression().fit(frame, y)
+    model = LogisticRegression().fit(parts[list(frame)], parts["y"])
+    np.testing.assert_allclose(model.predict_proba(parts).compute(), whole.predict_proba(frame), atol=1e-6)
+
+
+def test_an_xarray_of_dask_blocks():
+    X, y = make_dense(600, 3)
+    parts = xr.DataArray(da.from_array(X, (200, 2)))
+    for labels in xr.DataArray(y), xr.DataArray(da.from_array(y, 150)):
+        model = LogisticRegression().fit(parts, labels)
+        assert gap(model, X, y) < 1e-6
+    np.testing.assert_allclose(model.predict_proba(parts).compute(), model.predict_proba(X))

@@ -1,13 +1,19 @@
 """Partitions that this process reads one after another, such as those of a file."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from ..dataset import combine
+from ..dataset import Dataset, combine
+from ..dense import Dense
 from ..features import Result
-from .census import SAMPLE_VALUES, Census
+from ..sparse import Sparse
+from ..tables.encoding import SparseTable
+from .census import SAMPLE_VALUES, Census, Checksum
 from .reading import Chunk, ChunkReader
+
+Decoded = tuple[Dataset, Checksum]
 
 
 class Chunks:
@@ -26,6 +32,22 @@ class Chunks:
 
     def sum(self, prepare: Callable[[Chunk], Any], compute: Callable[[Any], Result]) -> Result | None:
         total = None
-        for result in map(compute, self.reader.read(prepare)):
+        for result in map(compute, self.read(prepare)):
             total = result if total is None else combine([total, result])
         return total
+
+    def read(self, decode: Callable[[Chunk], Decoded]) -> Iterator[Decoded]:
+        if type(self.reader.chunks) in (list, tuple):  # nothing can overwrite these
+            return self.reader.read(decode)
+        return self.reader.read(lambda chunk: _detached(*decode(chunk)))
+
+
+def _detached(data: Dataset, sums: Checksum) -> Decoded:
+    """With copies of the arrays that may lie in the reader's buffer."""
+    features = data.features
+    if isinstance(features, Dense):
+        features = Dense(features.X.copy("K"))
+    elif isinstance(features, Sparse) and not isinstance(features, SparseTable):
+        values, indices, indptr = (part.copy() for part in features.parts)
+        features = Sparse(values, indices, indptr, features.shape[1])
+    return replace(data, features=features, weight=data.weight.copy(), offset=data.offset.copy()), sums

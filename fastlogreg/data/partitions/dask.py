@@ -1,12 +1,16 @@
 """Partitions of a Dask array or DataFrame. Rows stay on the workers: tasks go out, and sums come back."""
 
+import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
 from sklearn.metrics import accuracy_score
+
+from fastlogreg_kernels.threads import shared_context
 
 from ..dataset import combine
 from ..features import Array, Result
@@ -15,10 +19,18 @@ from .census import SAMPLE_VALUES, Census
 from .reading import Chunk
 
 FAN_IN = 16  # results are added up on the workers, this many at a time, until no more than this are left
+PERSIST = "Call persist() on the frame, and then take X, y and any other columns from the result."
 
 
 def is_dask(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__")
+    if not hasattr(X, "__dask_graph__"):
+        return False
+    return _is_frame(X) or X.__dask_graph__() is not None  # an xarray has the method even if NumPy holds its values
+
+
+def _is_frame(values: Any) -> bool:
+    """Whether this is a Dask DataFrame or Series. Ask the type, since a frame's columns are attributes too."""
+    return hasattr(type(values), "map_partitions")
 
 
 class DaskPartitions:
@@ -53,13 +65,27 @@ def predict_lazily(predict: Callable[[Any, Any], Array], X: Any, offset: Any, ex
     from dask import delayed
 
     apply = delayed(lambda rows, offset: predict(rows, offset) if rows.shape[0] else example[:0], pure=False)
+    if _is_frame(X):
+        _warn_of_shuffle(X, is_dask(offset))
+        X = X if is_dask(offset) else X.optimize()  # as `compute` does, since the plan decides the order of the rows
     partitions = _partitions(X, offset=offset)
-    lengths = X.chunks[0] if hasattr(X, "chunks") else [np.nan] * len(partitions)
+    lengths = [np.nan] * len(partitions) if _is_frame(X) else X.chunks[0]
     blocks = [
         da.from_delayed(apply(*partition), (length, *example.shape[1:]), meta=example[:0])
         for partition, length in zip(partitions, lengths, strict=True)
     ]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+def _warn_of_shuffle(X: Any, has_offset: bool) -> None:
+    """A shuffle on disk orders rows as its tasks finish. Others repeat their order, but only under the same plan."""
+    unstable = "Shuffle" if has_offset else "DiskShuffle"
+    if any(unstable in type(step).__name__ for step in X.optimize(fuse=False).expr.walk()):
+        warnings.warn(
+            "X comes from a Dask shuffle, as in sort_values, set_index or merge, which may order its rows differently"
+            f" each time it is computed. The predictions may then not line up with the frame. {PERSIST}",
+            stacklevel=5,
+        )
 
 
 def accuracy(predict: Callable[[Any, Any], Array], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
@@ -74,7 +100,20 @@ def accuracy(predict: Callable[[Any, Any], Array], X: Any, y: Any, sample_weight
 
 
 def _visit(prepare: Callable[[Chunk], Any], compute: Callable[[Any], Result], *parts: Any) -> Result | None:
-    return compute(prepare(Chunk(*parts))) if parts[0].shape[0] else None
+    for name, values in zip(Chunk._fields[1:], parts[1:], strict=True):
+        if _is_reordered(parts[0], values):
+            raise ValueError(f"X and {name} hold the same rows in different orders, going by their indexes. {PERSIST}")
+    with shared_context.get():
+        return compute(prepare(Chunk(*parts))) if parts[0].shape[0] else None
+
+
+def _is_reordered(X: Any, values: Any) -> bool:
+    if not (is_pandas_dataframe(X) and (is_pandas_series(values) or is_pandas_dataframe(values))):
+        return False
+    first, second = X.index, values.index
+    if first.equals(second) or any(isinstance(index, get_pandas().RangeIndex) for index in (first, second)):
+        return False  # a range may come from reset_index, and so says nothing
+    return len(first) == len(second) and bool(first.isin(second).all())
 
 
 def _add(*results: Any) -> Any:
@@ -89,13 +128,14 @@ def _partitions(X: Any, **per_row: Any) -> list[tuple[Any, ...]]:
 
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions, not {X.ndim}.")
-    columns = [_delayed(X)]
-    known = hasattr(X, "chunks") and not np.isnan(X.shape[0])
+    X = _unwrapped(X)
+    columns, known = [_delayed(X)], _has_length(X)
     for name, values in per_row.items():
         if values is None or np.isscalar(values):
             columns.append([values] * len(columns[0]))
             continue
-        if known and not (is_dask(values) and np.isnan(getattr(values, "chunks", [[np.nan]])[0]).any()):
+        values = _unwrapped(values) if is_dask(values) else values
+        if known and (not is_dask(values) or _has_length(values)):
             values = values if is_dask(values) else da.from_array(np.asarray(values), name=False)
             if len(values) != X.shape[0]:
                 raise ValueError(f"Found inconsistent numbers of samples: X has {len(X)}, {name} has {len(values)}.")
@@ -106,8 +146,19 @@ def _partitions(X: Any, **per_row: Any) -> list[tuple[Any, ...]]:
     return list(zip(*columns, strict=True))
 
 
+def _unwrapped(collection: Any) -> Any:
+    """A frame, or a plain Dask array, such as the one within an xarray."""
+    import dask.array as da
+
+    return collection if _is_frame(collection) else da.asanyarray(collection)
+
+
+def _has_length(collection: Any) -> bool:
+    return not _is_frame(collection) and not np.isnan(collection.shape[0])
+
+
 def _delayed(collection: Any) -> list[Any]:
-    if not hasattr(collection, "chunks"):
+    if _is_frame(collection):
         # Optimised apart, X and y would each get a shuffle or a grouping of files of their own, and fall out of line.
         return collection.to_delayed(optimize_graph=False)
     return list((collection.rechunk({1: -1}) if collection.ndim > 1 else collection).to_delayed().ravel())

@@ -107,7 +107,7 @@ class Partitioned(Dataset):
     def partitions(self) -> Iterator[Dataset]:
         assert isinstance(self.source, Chunks)
         sums = None
-        for data, own in self.source.reader.read(self.decoder.decode):
+        for data, own in self.source.read(self.decoder.decode):
             sums = own if sums is None else sums.combined(own)
             yield data.recounted()
         self.seen[-1] = self.seen[-1].verify(sums)
