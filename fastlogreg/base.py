@@ -81,7 +81,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The accuracy of `predict`."""
         if is_dask(X):
             self._check_offset(offset)
-            return accuracy(self._for_workers().predict, X, y, sample_weight, offset)
+            return accuracy(partial(LinearClassifier.score, self._for_workers()), X, y, sample_weight, offset)
         predicted = self.predict(X, offset)
         actual, weight = self._labels(y, len(predicted)), as_weights(sample_weight, len(predicted))
         if len(weight) and not weight.any():
@@ -196,7 +196,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The labels to score against, in the type that a fit to them would give `classes_`."""
         found, codes, _ = encode_labels(y, n)
         if isinstance(found[0], str) != isinstance(self.classes_[0], str):
-            raise ValueError(f"y has labels such as {found[0]!r}, but the classes are such as {self.classes_[0]!r}.")
+            raise ValueError(f"y has labels such as {found[0]!r}, not of the same type as {self.classes_[0]!r}.")
         return found[codes.astype(np.intp)]
 
     def _store(self, data: Dataset, classes: Array, params: Array) -> None:

@@ -11,6 +11,11 @@ from fastlogreg.solvers.penalty import Penalty
 from reference import kkt_violation, make_dense, make_labels, make_sparse, objective, real_data
 
 
+def named(penalty):
+    """Before scikit-learn 1.8, l1_ratio alone has no effect."""
+    return {"penalty": penalty} if getattr(Peer(), "penalty", None) == "l2" else {}
+
+
 def violation(model, X, y, **more):
     return kkt_violation(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio, **more)
 
@@ -37,7 +42,7 @@ def test_zeros_and_values_match_saga(classes):
     X, y = make_dense(300, 12, classes, support=0.3)
     options = {"C": 0.05, "l1_ratio": 0.8}
     ours = LogisticRegression(**options).fit(X, y)
-    theirs = Peer(solver="saga", tol=1e-11, max_iter=100_000, random_state=0, **options).fit(X, y)
+    theirs = Peer(**named("elasticnet"), solver="saga", tol=1e-11, max_iter=100_000, random_state=0, **options).fit(X, y)
     np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
 
@@ -88,11 +93,12 @@ def test_nearly_separable_data(C):
 
 
 @pytest.mark.parametrize(("C", "solver"), [(0.3, "auto"), (3, "auto"), (100, "auto"), (1, "lbfgs")])
+@pytest.mark.filterwarnings("ignore:l1_ratio parameter is only used")
 def test_large_sparse_data_match_liblinear(C, solver):
     X, y = make_sparse(8000, 7000, 25, support=0.1, spread=4)
     options = {"C": C, "l1_ratio": 1, "fit_intercept": False}
     ours = LogisticRegression(solver=solver, **options).fit(X, y)
-    theirs = Peer(solver="liblinear", tol=1e-7, max_iter=300, random_state=0, **options).fit(X, y)
+    theirs = Peer(**named("l1"), solver="liblinear", tol=1e-7, max_iter=300, random_state=0, **options).fit(X, y)
     assert value(ours, X, y) < (1 + 1e-6) * value(theirs, X, y)
     assert np.count_nonzero(ours.coef_) <= 1.02 * np.count_nonzero(theirs.coef_)
 

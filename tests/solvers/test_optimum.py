@@ -11,7 +11,7 @@ from reference import gap, make_dense, make_sparse, objective
 
 
 def value(model, X, y, **rows):
-    return objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio, **rows)
+    return objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio or 0, **rows)
 
 
 @pytest.mark.parametrize("classes", [2, 3, 9])

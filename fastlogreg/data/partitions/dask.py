@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
-from sklearn.metrics import accuracy_score
 
 from fastlogreg_kernels.threads import shared_context
 
@@ -88,12 +87,11 @@ def _warn_of_shuffle(X: Any, has_offset: bool) -> None:
         )
 
 
-def accuracy(predict: Callable[[Any, Any], Array], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+def accuracy(score: Callable[..., float], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
     def count(chunk: Chunk) -> tuple[float, float]:
         weight = as_weights(chunk.sample_weight, n := chunk.X.shape[0])
-        weight, found = weight if len(weight) else np.ones(n), predict(chunk.X, chunk.offset)
-        right = accuracy_score(chunk.y, found, sample_weight=weight, normalize=False) if weight.any() else 0
-        return right, weight.sum()
+        total = weight.sum() if len(weight) else n
+        return total and total * score(chunk.X, chunk.y, chunk.sample_weight, chunk.offset), total
 
     right, total = DaskPartitions(X, y, sample_weight, offset).sum(lambda chunk: chunk, count) or (np.nan, 1)
     return float(right / total)
