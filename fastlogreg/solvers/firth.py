@@ -15,8 +15,8 @@ from fastlogreg_kernels import sigmoid
 from ..data import Array, Block, Dataset
 from ..data.dataset import most_rows
 from .blas import single_threaded_blas
-from .curvature.hessian import HessianSurvey
 from .curvature.cholesky import dependent_columns
+from .curvature.hessian import HessianSurvey
 from .curvature.secants import Secants
 from .fit import Fit
 from .fit import fit as ordinary_fit

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...data import Array
 from ..costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
-from ..curvature.hessian import Hessian, HessianSurvey, Reach
 from ..curvature.cholesky import Cholesky
+from ..curvature.hessian import Hessian, HessianSurvey, Reach
 from ..curvature.quadratic import KinkedQuadratic
 from ..curvature.secants import Secants
 from ..curvature.system import measure_weak_directions, model_of
