@@ -32,7 +32,7 @@ class Certificate(NamedTuple):
     criterion: float  # what the stop rests on: `gap`, except under L1 with too many active columns for a Hessian
     divergence: float = inf  # the rows' part of the gap
     attained: bool = False  # whether it also shows that no direction lowers the loss without end
-    step: Array | None = None  # Newton's, if it was taken on all the rows
+    step: Array | None = None  # Newton's, scaled to all the rows, if it promises a gain
     weak: Array | None = None  # the columns that could hardly be told from others
 
 
@@ -159,7 +159,8 @@ class _Search:
             gaps, gap, criterion = (gaps, gap, criterion) if unknowns.any() else self._gaps(grad)
         weak = system.pivots <= 1e3 * noise
         attained = gap < inf and not cut and not (weak & penalty.free).any()
-        newton = step if sample is self.objective.data else None
+        share = sample.total_weight / self.objective.data.total_weight
+        newton = share * step if gap == inf or share * divergence > self.limit or share == 1 else None
         found = Certificate(
             divergence + gap,
             divergence + criterion,

@@ -11,7 +11,7 @@ from ...data import Array
 RIDGE = 1e-13  # of the diagonal: about the rounding of a Gram matrix
 WEAK = 1e-10  # a pivot under this part of its diagonal entry has lost most of its digits
 MOST_WEAK = 32  # more weak directions than this come from exact collinearity, for which the ridge is right
-NULL = 1e-14  # a combination of columns that is no larger than this part of its terms is only their rounding
+NULL = 1e-15  # a combination of columns that is no larger than this part of its terms is only their rounding
 
 
 class Cholesky:
