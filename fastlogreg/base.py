@@ -1,6 +1,7 @@
 """What all the estimators share: checking parameters and columns, and predicting."""
 
 import warnings
+from collections.abc import Callable
 from copy import copy
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
@@ -22,12 +23,14 @@ from .data.partitions.chunks import Chunks
 from .data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
 from .data.partitions.partitioned import Source, as_partitioned
 from .data.tables.encoding import encode, schema_of
+from .data.tables.gaps import to_zero_filled
 from .data.tables.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
 from .data.tables.table import Name, Table, is_table
 from .parameters import Rule
 from .prediction import Output, labels, log_probabilities, predict, probabilities, scores
 
 Columns = TypeVar("Columns", Features, Table)
+Encoder = Callable[[Table, Schema], Features]
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -140,8 +143,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """`X` for a new fit. If it is a table, the features carry its schema."""
         if (table := as_table(X, self.missing)) is None:
             return as_features(X)
-        counted = as_weights(sample_weight, table.shape[0]) > 0
-        schema = self._settled(learn(table, self.missing, counted if counted.any() else slice(None)))
+        schema = self._settled(learn(table, self.missing, as_weights(sample_weight, table.shape[0])))
         return encode(table, schema, thread_count(self.n_threads), warn=False, split=self._reads_blocks)
 
     def _dataset(
@@ -202,6 +204,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _store(self, data: Dataset, classes: Array, params: Array) -> None:
         """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was."""
         schema = self._schema = schema_of(data.features)
+        params = to_zero_filled(params, schema)
         self._has_offset = bool(len(data.offset))
         self.n_features_in_ = params.shape[1] - 1 if schema is None else len(schema)
         self.__dict__.pop("feature_names_in_", None)
@@ -209,15 +212,18 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = np.array(list(schema), object)
         self.classes_, self.coef_, self.intercept_ = classes, params[:, :-1].copy(), params[:, -1].copy()
 
-    def _known_features(self, X: Any) -> Features:
-        """`X`, matched to the columns of the fit."""
+    def _encoded(self, table: Table, schema: Schema, zero_fill: bool = False) -> Features:
+        return encode(table, schema, thread_count(self.n_threads), split=self._reads_blocks, zero_fill=zero_fill)
+
+    def _known_features(self, X: Any, encoder: Encoder | None = None) -> Features:
+        """`X`, matched to the columns of the fit. Without an `encoder`, gaps are zeros, as `coef_` needs."""
         if "coef_" not in self.__dict__:
             check_is_fitted(self, "coef_")
         if self._schema is not None or is_table(X):
-            return self._matched(X)
+            return self._matched(X, encoder or partial(self._encoded, zero_fill=True))
         return self._of_known_width(as_features(X))
 
-    def _matched(self, X: Any) -> Features:
+    def _matched(self, X: Any, encoder: Encoder) -> Features:
         names = getattr(self, "feature_names_in_", range(self._n_terms))
         schema = self._schema or dict.fromkeys(names, number_column())
         table = Table(X) if is_table(X) else None
@@ -231,7 +237,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 return self._of_known_width(as_features(X))
             table = Table(check_array(X, dtype=object, ensure_all_finite=False) if categorical else as_array(X))
             self._of_known_width(table, len(schema))
-        return self._of_known_width(encode(table, schema, thread_count(self.n_threads), split=self._reads_blocks))
+        return self._of_known_width(encoder(table, schema))
 
     def _of_known_width(self, X: Columns, expected: int = 0) -> Columns:
         if X.shape[1] != (expected := expected or self._n_terms):

@@ -13,6 +13,7 @@ from . import parameters as rules
 from . import plots, progress, solvers
 from .absent import has_one_class, with_absent, without_absent
 from .data import Array, Dataset
+from .data.tables.gaps import to_zero_filled
 from .exact import ExactClassifier
 from .folds import Folds, check_scores, choose, scored_folds
 from .legacy import legacy_attributes, score_table
@@ -160,6 +161,7 @@ class LogisticRegressionCV(ExactClassifier):
 
         results = {"C_": C, "l1_ratio_": ratio, "Cs_": grid, "l1_ratios_": ratios, "scores_": scores}
         if paths.size and self._keeps_paths(paths.size):
+            paths = to_zero_filled(paths, self._schema)
             results["coefs_paths_"] = paths if self.fit_intercept else paths[..., :-1]
         if self.use_legacy_attributes:
             results = legacy_attributes(results, n_iter, classes, self.l1_ratios is not None)

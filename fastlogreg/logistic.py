@@ -10,6 +10,7 @@ from . import progress, solvers
 from .absent import has_one_class
 from .data import Array, Dataset
 from .data.tables.encoding import schema_of
+from .data.tables.gaps import to_mean_filled
 from .data.tables.schema import term_names
 from .data.tables.table import Name
 from .exact import ExactClassifier
@@ -47,6 +48,7 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         For two classes: Firth's penalty in place of C's, which gives finite estimates under separation.
     missing : "error" or "indicator"
         With "indicator", a missing number counts as 0 and gets a term of its own, such as `income[missing]`.
+        That term's penalty and bounds act on its difference from a row at the column's mean.
     solver : "auto", "newton", "lbfgs", "sdca" or "gd"
         All reach the same optimum. "auto" picks by the shape of the data and by the progress that it sees.
         scikit-learn's other solver names mean "auto".
@@ -184,4 +186,4 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         same = params.shape == (data.n_scores, n_terms + 1) and np.array_equal(known, classes)
         if same and self._schema and (schema := schema_of(data.features)):
             same = np.array_equal(term_names(schema, n_terms), self.term_names_)
-        return params if same else None
+        return to_mean_filled(params, schema_of(data.features)) if same else None

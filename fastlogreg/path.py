@@ -12,6 +12,7 @@ from . import plots, progress, solvers
 from .data import Array, Dataset, Dense
 from .data.inputs import refuse_non_finite
 from .data.tables.encoding import schema_of
+from .data.tables.gaps import to_zero_filled
 from .data.tables.schema import term_names
 from .logistic import LogisticRegression
 from .outcome import warn_about
@@ -65,13 +66,14 @@ def logistic_path(
     settings = model._settings(data, 1.0, l1_ratio)
     grid = np.sort(grid_of(Cs, data, [settings]))
     params, converged = np.empty((len(grid), data.n_scores, data.features.shape[1] + 1)), np.empty(len(grid), bool)
-    names = term_names(schema_of(data.features), data.features.shape[1])
+    schema = schema_of(data.features)
+    names = term_names(schema, data.features.shape[1])
     failures: list[Fit] = []
     with single_threaded_blas, np.errstate(all="ignore"), progress.steps(verbose, len(grid), "path") as advance:
         for i, fit in enumerate(fits_along(data, settings, grid, advance, failures)):
-            params[i], converged[i] = fit.params, fit.status is Status.CONVERGED
+            params[i], converged[i] = to_zero_filled(fit.params, schema), fit.status is Status.CONVERGED
     if failures:
-        warn_about(failures[0], schema_of(data.features))
+        warn_about(failures[0], schema)
     return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes)
 
 

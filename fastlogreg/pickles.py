@@ -23,6 +23,11 @@ def _from_format_1(state: State, kinds: set[str]) -> State:
             state["l1_ratios"] = None
     if "SGDLogisticRegression" in kinds and state.keys() >= {"coef_", "intercept_"}:
         state["_learnt"] = np.column_stack((state["coef_"], state["intercept_"]))
+    if state.get("_schema"):  # gaps were fitted as zeros, which a stream and a summary must keep to
+        state["_schema"] = {
+            name: column | {"mean": 0.0, "count": 1} if column["mean"] is not None and column["levels"] else column
+            for name, column in state["_schema"].items()
+        }
     return state
 
 

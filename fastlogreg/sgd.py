@@ -15,14 +15,15 @@ from fastlogreg_kernels.threads import thread_count
 from . import parameters as rules
 from .absent import has_one_class
 from .base import LinearClassifier
-from .data import Array, Dataset, Features
-from .data.inputs import as_features, as_table, class_factors
+from .data import Array, Dataset, Dense, Features
+from .data.inputs import as_features, as_table, as_weights, class_factors
 from .data.labels import encode_labels
 from .data.partitions.dask import is_dask
-from .data.streams.batches import as_rows, with_declared_levels
+from .data.streams.batches import as_rows, with_declared_levels, with_first_means
 from .data.streams.stepping import PIECE_WORK, Rows
-from .data.tables.encoding import encode
-from .data.tables.schema import learn
+from .data.tables.encoding import encode, schema_of
+from .data.tables.gaps import means_of, to_mean_filled, to_zero_filled
+from .data.tables.schema import Schema, learn
 from .data.tables.table import Name
 from .progress import watcher
 from .solvers import stochastic
@@ -165,11 +166,11 @@ class SGDLogisticRegression(LinearClassifier):
         _refuse_dask(X)
         plan, first = self._stream_plan(), "_learner" not in self.__dict__
         if first:
-            known, features = self._first_classes(classes), self._first_features(X)
+            known, features = self._first_classes(classes), self._first_features(X, sample_weight)
             learner = Learner.new(features.shape[1], 1 if len(known) == 2 else len(known), self._seed())
         else:
             self._check_offset(offset)
-            known, features, learner = self.classes_, self._next_features(X), Learner(**self._learner)
+            known, features, learner = self.classes_, self._next_features(X, sample_weight), Learner(**self._learner)
             if (
                 classes is not None
                 and classes is not known
@@ -180,12 +181,17 @@ class SGDLogisticRegression(LinearClassifier):
                 learner = copy.deepcopy(learner)  # a long batch can be refused or interrupted half way
         tidy = features if getattr(X, "has_canonical_format", False) else features.canonical()
         rows = as_rows(tidy, y, sample_weight, offset, known, self._factors(known))
-        if (start := self._set_by_hand(learner)) is not None:
-            learner = _moved(learner, start, rows, plan)
+        start, schema = self._set_by_hand(learner), schema_of(features)
+        if new_means := not first and self._schema is not None and schema is not self._schema:
+            learner, start = _with_new_means(learner, self._schema, schema), self._params()
+        if start is not None:
+            learner = _moved(learner, to_mean_filled(start, schema), rows, plan)
         loss, diverged = stochastic.learn_batch(learner, rows, plan, self.shuffle)
         if first:
             self._store(self._as_dataset(rows._replace(features=features), known), known, learner.params())
             self._started_with = self._kind()
+        elif new_means:
+            self._schema = schema
         self._has_offset |= offset is not None
         for name in "coef_", "intercept_", "_learnt":
             self.__dict__.pop(name, None)
@@ -209,11 +215,11 @@ class SGDLogisticRegression(LinearClassifier):
         """The parameters as training left them, whatever has been done to `coef_` since."""
         if "_learner" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first.")
-        return Learner(**self._learner).params()
+        return to_zero_filled(Learner(**self._learner).params(), self._schema)
 
     def _store(self, data: Dataset, classes: Array, params: Array) -> None:
         super()._store(data, classes, params)
-        self._learnt = params
+        self._learnt = to_zero_filled(params, self._schema)
 
     def _set_by_hand(self, learner: Learner) -> Array | None:
         """The parameters, if the user has put in others than those learnt."""
@@ -287,17 +293,31 @@ class SGDLogisticRegression(LinearClassifier):
             raise ValueError(f"A fit needs two classes or more, but classes is {classes!r}.")
         return known
 
-    def _first_features(self, X: Any) -> Features:
+    def _first_features(self, X: Any, sample_weight: Any) -> Features:
         table = as_table(X, self.missing)
         if table is None:
             return as_features(X)
-        return encode(table, self._settled(with_declared_levels(learn(table, self.missing))), warn=False)
+        schema = learn(table, self.missing, as_weights(sample_weight, table.shape[0]))
+        return encode(table, self._settled(with_declared_levels(schema)), warn=False)
 
-    def _next_features(self, X: Any) -> Features:
+    def _next_features(self, X: Any, sample_weight: Any) -> Features:
         """`_known_features` reads `coef_`, which plain batches can do without."""
         if self._schema is None and (isinstance(X, np.ndarray) or sp.issparse(X)):
             return self._of_known_width(as_features(X), self.n_features_in_)
-        return self._known_features(X)
+        return self._known_features(
+            X, lambda table, schema: self._encoded(table, with_first_means(schema, table, sample_weight))
+        )
+
+
+def _with_new_means(learner: Learner, old: Schema | None, new: Schema | None) -> Learner:
+    """A copy whose tally has the past gaps of a column that was blank at its first mean, and no longer at 0."""
+    learner, row = copy.deepcopy(learner), np.zeros((1, len(learner.tally)))
+    terms, means = means_of(new)
+    row[0, terms] = means
+    row[0, means_of(old)[0]] = 0
+    Rows(Dense(row), np.zeros(1), np.array([learner.weight]), np.empty(0)).add_to(learner.tally)
+    learner.surveyed = 0.0
+    return learner
 
 
 def _moved(learner: Learner, params: Array, rows: Rows, plan: Plan) -> Learner:

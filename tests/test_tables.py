@@ -152,7 +152,11 @@ def test_missing_numbers(convert):
     model = LogisticRegression(missing="indicator").fit(convert(df), y)
     assert set(model.term_names_) - set(TERMS) == {"income[missing]", "member[missing]"}
     X = one_hot(df.astype({"member": float}), model.term_names_)
-    assert gap(model, X, y) < 1e-8
+    filled = X.copy()
+    filled[X[:, 1] == 1, 0], filled[X[:, 6] == 1, 5] = df.income.mean(), df.member.mean()
+    expected = LogisticRegression().fit(filled, y)
+    assert gap(expected, filled, y) < 1e-8
+    assert_allclose(model.predict_proba(convert(df)), expected.predict_proba(filled), atol=1e-9)
     assert_allclose(model.predict_proba(convert(df))[:, 1], expit(X @ model.coef_[0] + model.intercept_))
 
 
@@ -162,7 +166,10 @@ def test_missing_numbers_in_an_array():
     X[::5, 0] = np.nan
     model = LogisticRegression(missing="indicator").fit(X, y)
     assert list(model.term_names_) == ["x0", "x0[missing]", "x1"]
-    assert gap(model, np.column_stack([np.nan_to_num(X[:, 0]), np.isnan(X[:, 0]), X[:, 1]]), y) < 1e-8
+    filled = np.column_stack([np.nan_to_num(X[:, 0], nan=np.nanmean(X[:, 0])), np.isnan(X[:, 0]), X[:, 1]])
+    expected = LogisticRegression().fit(filled, y)
+    assert gap(expected, filled, y) < 1e-8
+    assert_allclose(model.predict_proba(X), expected.predict_proba(filled), atol=1e-9)
     with pytest.warns(UserWarning, match="had none in the fit"):
         assert_allclose(model.predict_proba([[1, np.nan]]), model.predict_proba([[1, X[:, 1].mean()]]))
 

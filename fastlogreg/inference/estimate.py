@@ -1,11 +1,15 @@
 """Which terms can be estimated, and what either method of estimation hands to the summary."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from ..data import Array, Frame
+from ..data.tables.gaps import means_of, to_zero_filled
+from ..data.tables.schema import Schema
 from ..solvers.curvature.cholesky import dependent_columns
 from ..solvers.objective import Objective
 
@@ -26,20 +30,26 @@ class Estimate(NamedTuple):
     n_clusters: int = 0
     penalised_log_likelihood: float = np.nan
     likelihood_ratio: float | None = None  # the statistic, if it is not the plain one
-    conf_int: Array | None = None  # if not Wald's
+    conf_int: Array | None = None  # if not Wald's; this and `p_value` are of the terms as `coef_` has them
     p_value: Array | None = None
 
+    def zero_filled(self, schema: Schema | None) -> "Estimate":
+        """With `coef` and `cov` for the terms as `coef_` has them, rather than as they were fitted."""
+        cov = _mapped(self.cov, partial(to_zero_filled, schema=schema), len(self.marks))
+        return self._replace(coef=to_zero_filled(self.coef, schema), cov=cov)
 
-def terms_at_bounds(coef: Array, bounds: tuple[Array, Array] | None) -> Array:
+
+def terms_at_bounds(coef: Array, bounds: tuple[Array, Array] | None, schema: Schema | None = None) -> Array:
     if bounds is None:
         return np.empty(0, np.intp)
     lower, upper = bounds
+    slack = 1e-15 * np.abs(to_zero_filled(coef, schema) - coef).max(axis=0)  # lost in storing a `[missing]` term
     if len(coef) > 1:  # a shift common to all classes is free, so only the width of the range can bind
-        return np.flatnonzero(np.ptp(coef, axis=0) >= (upper - lower) * (1 - 1e-12))
-    return np.flatnonzero(np.isclose(coef[0], lower, 1e-12, 0) | np.isclose(coef[0], upper, 1e-12, 0))
+        return np.flatnonzero(np.ptp(coef, axis=0) >= (upper - lower) * (1 - 1e-12) - slack)
+    return np.flatnonzero(np.isclose(coef[0], lower, 1e-12, slack) | np.isclose(coef[0], upper, 1e-12, slack))
 
 
-def classify_terms(objective: Objective, gram: Array, at_bounds: Array) -> tuple[Array, Array]:
+def classify_terms(objective: Objective, gram: Array, at_bounds: Array, schema: Schema | None) -> tuple[Array, Array]:
     """The terms to estimate, which span all that are not at a bound, and each term's mark.
 
     Every term of a linear dependence is marked, not only its last: the data determine none of them.
@@ -61,6 +71,8 @@ def classify_terms(objective: Objective, gram: Array, at_bounds: Array) -> tuple
         involved[:, -1] = np.abs(parts.sum(axis=1)) > 1e-7 * np.abs(parts).sum(axis=1)
         varies = involved[:, :-1].sum(axis=1) > 1
         marks[involved[varies].any(axis=0)] = COLLINEAR
+        slopes = means_of(schema)[0]  # in `coef_`, the `[missing]` term that follows each includes a multiple of it
+        marks[slopes[(marks[slopes] == COLLINEAR) & (marks[slopes + 1] == "")] + 1] = COLLINEAR
     return free, marks
 
 
@@ -102,6 +114,11 @@ def in_own_units(objective: Objective, cov: Array, unknowns: Array, n_rows: int)
     size = objective.shape[1]
     whole = np.zeros((n_rows * size, n_rows * size))
     whole[np.ix_(unknowns, unknowns)] = cov
+    return _mapped(whole, objective.to_params, size)
+
+
+def _mapped(cov: Array, linear: Callable[[Array], Array], size: int) -> Array:
+    """The covariance after a linear map of each class's `size` coefficients."""
     for _ in range(2):
-        whole = objective.to_params(whole.reshape(-1, size)).reshape(whole.shape).T
-    return whole
+        cov = linear(cov.reshape(-1, size)).reshape(cov.shape).T
+    return cov

@@ -13,7 +13,7 @@ from ..data.inputs import as_dataset
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import DaskPartitions, is_dask
 from ..data.partitions.partitioned import as_partitioned
-from ..data.tables.schema import categorical_terms
+from ..data.tables.gaps import to_mean_filled
 from ..solvers.blas import single_threaded_blas
 from . import likelihood
 from . import profile as firth_profile
@@ -74,16 +74,14 @@ class InferenceMixin(LinearClassifier):
         request.check_data(data, record)
         method = firth_profile if record["firth"] else likelihood
         with single_threaded_blas, np.errstate(all="ignore"):
-            estimate = method.estimate(data, self._params(), record, request)
-            return Summary(
-                estimate, self.term_names_.tolist(), categorical_terms(self._schema), classes, record, request
-            )
+            estimate = method.estimate(data, to_mean_filled(self._params(), self._schema), record, request)
+            return Summary(estimate, self.term_names_.tolist(), self._schema, classes, record, request)
 
     def _summary_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
         """The input as a dataset with the columns of the fit, and its classes."""
         n_threads = thread_count(self.n_threads)
         if y is not None and not is_dask(X):
-            return as_dataset(self._known_features(X), y, sample_weight, offset, None, n_threads)
+            return as_dataset(self._known_features(X, self._encoded), y, sample_weight, offset, None, n_threads)
         if not is_dask(X) and (hasattr(X, "shape") or sample_weight is not None or offset is not None):
             raise ValueError("summary needs y, unless X is chunks, which then hold any weights and offsets too.")
         source = DaskPartitions(X, y, sample_weight, offset) if is_dask(X) else Chunks(X, n_threads)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
+from ..data.tables.encoding import schema_of
 from ..solvers import DEFAULT_TOL, Settings
 from ..solvers.objective import Objective, Point
 from ..solvers.problem import Problem
@@ -33,7 +34,8 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     check_value(point.value, record)
 
     gram = np.einsum("aiaj->ij", point.findings.hessian.matrix.reshape(objective.shape * 2))
-    free, marks = classify_terms(objective, gram, terms_at_bounds(params[:, :-1], record["bounds"]))
+    schema = schema_of(data.features)
+    free, marks = classify_terms(objective, gram, terms_at_bounds(params[:, :-1], record["bounds"], schema), schema)
     classes = np.arange(1) if n_scores == 1 else np.delete(np.arange(n_scores), request.base)
     unknowns = (classes[:, None] * size + free).ravel()
     theta, point, cov = _polish(objective, point, unknowns, power, record)

@@ -5,6 +5,8 @@ from scipy.special import chdtrc, ndtri
 
 from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
+from ..data.tables.encoding import schema_of
+from ..data.tables.gaps import to_zero_filled
 from ..solvers import Status
 from ..solvers.firth import FirthObjective, minimize
 from ..solvers.goal import Goal
@@ -29,9 +31,10 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     check_value(best.value, record)
     check_gap(best.grad @ best.findings @ best.grad / 2, best.value, len(free), record)
 
-    marks = classify_terms(loss, data.gram(loss.frame), terms_at_bounds(params, None))[1]
+    schema = schema_of(data.features)
+    marks = classify_terms(loss, data.gram(loss.frame), terms_at_bounds(params, None), schema)[1]
     # Row j turns the free entries of theta into coefficient j.
-    readers = loss.to_params(objective.whole(np.eye(len(free)))).T
+    readers = to_zero_filled(loss.to_params(objective.whole(np.eye(len(free)))), schema).T
     conf_int = p_value = None
     if request.profile or request.profile is None:
         conf_int, p_value = np.full((*params.shape, 2), np.nan), np.full(params.shape, np.nan)

@@ -9,6 +9,7 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from .. import plots
 from ..data import Array
+from ..data.tables.schema import Schema, categorical_terms
 from ..parameters import COUNT
 from . import report
 from .estimate import AT_BOUND, CONSTANT, Estimate, contrasts, inverse
@@ -54,7 +55,7 @@ class Summary:
         self,
         estimate: Estimate,
         names: Sequence[str],
-        categories: dict[str, range],
+        schema: Schema | None,
         classes: Array,
         record: FitRecord,
         request: Request,
@@ -63,9 +64,10 @@ class Summary:
         self.base_class = self.classes.pop(request.base)
         self.cov_type, self.weight_type, self.alpha = request.cov_type, request.weight_type, request.alpha
         self.firth, self.profile = record["firth"], estimate.conf_int is not None
-        self._describe_terms(estimate, names, record["fit_intercept"])
+        self._describe_terms(estimate.zero_filled(schema), names, record["fit_intercept"])
         self._describe_model(estimate, record)
         self.wald_test = _wald_test(estimate, range(len(names)))
+        categories = categorical_terms(schema)
         self.joint_tests = {name: _wald_test(estimate, terms) for name, terms in categories.items() if terms}
 
     def _describe_terms(self, estimate: Estimate, names: Sequence[str], has_intercept: bool) -> None:

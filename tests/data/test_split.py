@@ -60,9 +60,11 @@ def test_missing_numbers():
     with pytest.raises(ValueError, match="row 7, column 'n19'"):
         LogisticRegression().fit(df, y)
     X = np.insert(X.toarray(), -1, df.n19.isna(), axis=1)
-    X[7:41, -3] = 0
+    X[7:41, -3] = df.n19.mean()
     model = LogisticRegression(missing="indicator").fit(df, y)
-    assert_allclose(model.coef_, LogisticRegression().fit(X, y).coef_, atol=1e-6)
+    expected = LogisticRegression().fit(X, y).coef_
+    expected[:, -2] += df.n19.mean() * expected[:, -3]
+    assert_allclose(model.coef_, expected, atol=1e-6)
 
 
 def test_rows_columns_and_curvature():

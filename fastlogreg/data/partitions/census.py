@@ -130,7 +130,7 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     if chunk.offset is not None and len(offset) != n:
         raise ValueError(f"offset must have a row for each of the chunk's {n}, not shape {offset.shape}.")
     totals = np.bincount(codes.astype(np.intp), weight) if len(weight) else counts
-    schema = None if table is None else learn_part(table, missing, weight > 0 if len(weight) else slice(None))
+    schema = None if table is None else learn_part(table, missing, weight)
     sums = checksum(features, labels, codes, weight, offset)
 
     # The seed differs between partitions, so that they do not all give the same row numbers.

@@ -10,7 +10,9 @@ from fastlogreg_kernels.checks import NO_VECTOR
 from ..features import Array, Features
 from ..inputs import as_offsets, as_weights
 from ..labels import encode_labels
-from ..tables.schema import Schema
+from ..tables.encoding import positions_of
+from ..tables.schema import Schema, known_mean
+from ..tables.table import Table
 from .stepping import Rows
 
 
@@ -39,4 +41,19 @@ def with_declared_levels(schema: Schema) -> Schema:
     for column in schema.values():
         if column["order"]:
             column["levels"] = column["order"] + [None] * (None in column["levels"])
+    return schema
+
+
+def with_first_means(schema: Schema, table: Table, sample_weight: Any) -> Schema:
+    """A number that has been blank so far takes its mean from this batch. The same schema, if there is none."""
+    blank = [name for name, column in schema.items() if column["mean"] is not None and not column["count"]]
+    if not blank:
+        return schema
+    positions = dict(zip(schema, positions_of(table, schema), strict=True))
+    weight = as_weights(sample_weight, table.shape[0])
+    for name in blank:
+        if table.kind(positions[name]) == "number":
+            mean, count, _ = known_mean(table, positions[name], weight)
+            if count:
+                schema = schema | {name: schema[name] | {"mean": mean, "count": count}}
     return schema

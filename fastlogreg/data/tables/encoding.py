@@ -48,14 +48,17 @@ class Entries(NamedTuple):
     rows: Array | None = None  # those that the values belong to, if the others hold zero
 
 
-def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True, split: bool = False) -> Features:
+def encode(
+    table: Table, schema: Schema, n_threads: int = 1, warn: bool = True, split: bool = False, zero_fill: bool = False
+) -> Features:
     """Columns and levels are matched by name. A NaN that has no term stays, for the first pass to find.
 
     `split` suits a caller that reads blocks rather than single rows: many numbers then stay out of the CSR matrix.
+    A gap that has an indicator is filled with its column's mean, as a fit needs, or under `zero_fill` as `coef_` does.
     """
-    positions = dict(zip(schema, _positions(table, schema), strict=True))
+    positions = dict(zip(schema, positions_of(table, schema), strict=True))
     try:
-        return _encode(table, schema, positions, n_threads, warn, split)
+        return _encode(table, schema, positions, n_threads, warn, split, zero_fill)
     except ValueError as error:
         first = error
     refuse({name: number_fault(table, j) for name, j in positions.items() if schema[name]["kind"] == "number"})
@@ -63,7 +66,7 @@ def encode(table: Table, schema: Schema, n_threads: int = 1, warn: bool = True, 
 
 
 def _encode(
-    table: Table, schema: Schema, positions: dict[Name, int], n_threads: int, warn: bool, split: bool
+    table: Table, schema: Schema, positions: dict[Name, int], n_threads: int, warn: bool, split: bool, zero_fill: bool
 ) -> Features:
     ranges, n = term_ranges(schema), table.shape[0]
     if not (n_terms := sum(map(len, ranges.values()))):
@@ -76,8 +79,9 @@ def _encode(
     def entries(names: Iterable[Name]) -> list[Entries]:
         found = []
         for name in names:
-            read = _number_entries if schema[name]["kind"] == "number" else _level_entries
-            own, complaint = read(table, positions[name], schema[name], ranges[name].start)
+            place = table, positions[name], schema[name], ranges[name].start
+            is_number = schema[name]["kind"] == "number"
+            own, complaint = _number_entries(*place, zero_fill) if is_number else _level_entries(*place)
             if complaint and warn:
                 warnings.warn(f"Column {name!r} has {complaint}.", UserWarning, stacklevel=2)
             found += own * bool(ranges[name])
@@ -101,7 +105,8 @@ def _encode(
     return features
 
 
-def _positions(table: Table, schema: Schema) -> list[int]:
+def positions_of(table: Table, schema: Schema) -> list[int]:
+    """Where the table has each column of the schema."""
     named = isinstance(table.names[0], str) and isinstance(next(iter(schema)), str)
     if not named and (isinstance(table.names, range) or set(table.names) != schema.keys()):
         if table.shape[1] != len(schema):
@@ -113,11 +118,11 @@ def _positions(table: Table, schema: Schema) -> list[int]:
     return [position[name] for name in schema]
 
 
-def _number_entries(table: Table, j: int, column: Column, start: int) -> tuple[list[Entries], str]:
+def _number_entries(table: Table, j: int, column: Column, start: int, zero_fill: bool) -> tuple[list[Entries], str]:
     rows, values = table.stored(j)
     if column["levels"]:
-        gaps = np.isnan(values)
-        return [Entries(np.where(gaps, 0, values), start, rows=rows), Entries(gaps, start + 1, rows=rows)], ""
+        gaps, fill = np.isnan(values), 0 if zero_fill else float_type(values.dtype)(column["mean"])
+        return [Entries(np.where(gaps, fill, values), start, rows=rows), Entries(gaps, start + 1, rows=rows)], ""
     if column["mean"] is None or not (gaps := np.isnan(values)).any():
         return [Entries(values, start, rows=rows)], ""
     complaint = "missing values, but had none in the fit. They are read as its mean in the fit"

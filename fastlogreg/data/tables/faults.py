@@ -64,7 +64,7 @@ def type_fault(table: Table, j: int) -> str:
     return f"holds {dtype} values, such as {value!s:.40}, which are neither numbers nor categories. {DERIVE}"
 
 
-def text_fault(levels: list[Any], count: int) -> str:
+def text_fault(levels: list[Any], count: float) -> str:
     """`count` is the number of rows that are not blank."""
     texts = [str(level).strip() for level in levels if not is_blank(level)]
     if date := _typical(DATE, texts):

@@ -8,6 +8,8 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
+from fastlogreg_kernels.checks import NO_VECTOR
+
 from ..features import Array
 from . import faults
 from .table import Codes, Level, Name, Table
@@ -15,12 +17,12 @@ from .table import Codes, Level, Name, Table
 
 class Column(TypedDict):
     kind: str  # "number", "category" or "text"; or, until it is refused, "other"
-    count: int  # the rows seen; of a number or text, only those that are not blank
+    count: float  # the rows seen; of a number or text, only those that are not blank; with a mean, their weight
     levels: list[Level]  # those seen, in order and with None last; a number has [None] if it has an indicator
     order: list[Level]  # the order that the column's type declares, if any
     as_text: bool  # whether levels that are not text, such as intervals, are known by their text
     reference: bool  # whether the first level has no term
-    mean: float | None  # of a number, under missing="indicator"
+    mean: float | None  # of a number, under missing="indicator"; 0 while its count is
     fault: NotRequired[str]  # why it is to be refused, once the faults of all columns are known
 
 
@@ -31,9 +33,9 @@ def number_column(count: int = 0) -> Column:
     return Column(kind="number", count=count, levels=[], order=[], as_text=False, reference=False, mean=None)
 
 
-def learn(table: Table, missing: str = "error", counted: Array | slice = slice(None)) -> Schema:
-    """Only the `counted` rows give levels, so that rows without weight act as if they were dropped."""
-    schema = _describe(table, missing, counted)
+def learn(table: Table, missing: str = "error", weight: Array = NO_VECTOR) -> Schema:
+    """Only rows with weight give levels, so that the others act as if they were dropped."""
+    schema = _describe(table, missing, weight if weight.any() else NO_VECTOR)
     found = _faults(schema)
     # The first pass finds NaN for free, so search here only to complete an error, or to spare a dense copy.
     if any(found.values()) or not all(map(table.omits_zeros, table.sparse)):
@@ -44,17 +46,17 @@ def learn(table: Table, missing: str = "error", counted: Array | slice = slice(N
     return schema
 
 
-def learn_part(table: Table, missing: str, counted: Array | slice) -> Schema:
+def learn_part(table: Table, missing: str, weight: Array) -> Schema:
     """As `learn`, for a schema to `merge`. In one part of a table, a column may be blank and so of the wrong type."""
-    schema = _describe(table, missing, counted)
+    schema = _describe(table, missing, weight)
     for j, column in enumerate(schema.values()):
         if column["kind"] == "number" and table.is_blank(j):
             column["count"] = 0
     return schema
 
 
-def _describe(table: Table, missing: str, counted: Array | slice) -> Schema:
-    schema, n_counted = {}, table.shape[0] if isinstance(counted, slice) else int(np.count_nonzero(counted))
+def _describe(table: Table, missing: str, weight: Array) -> Schema:
+    schema, counted = {}, weight > 0 if len(weight) else slice(None)
     for j, name in enumerate(table.names):
         column = schema[name] = number_column(table.shape[0])
         column["kind"] = table.kind(j)
@@ -63,14 +65,27 @@ def _describe(table: Table, missing: str, counted: Array | slice) -> Schema:
         elif column["kind"] != "number":
             _describe_levels(column, table.codes(j), counted)
         elif missing == "indicator":
-            rows, numbers = table.stored(j)
-            numbers = numbers[counted if rows is None or isinstance(counted, slice) else counted[rows]]
-            known = numbers[~np.isnan(numbers)]
-            n_gaps = len(numbers) - len(known)
-            column["levels"], column["count"] = [None] * bool(n_gaps), n_counted - n_gaps
-            with np.errstate(all="ignore"):
-                column["mean"] = float(known.sum(dtype=np.float64) / (column["count"] or 1))
+            column["mean"], column["count"], has_gaps = known_mean(table, j, weight)
+            column["levels"] = [None] * has_gaps
     return schema
+
+
+def known_mean(table: Table, j: int, weight: Array) -> tuple[float, float, bool]:
+    """Among the rows with weight: the mean of column j's known numbers, their weight, and whether it has gaps."""
+    rows, numbers = table.stored(j)
+    zeros = float(table.shape[0] - len(numbers))  # the weight of the rows that a sparse column omits
+    if weighted := bool(len(weight)):
+        if rows is not None:
+            zeros, weight = float(np.delete(weight, rows).sum()), weight[rows]
+        numbers, weight = numbers[weight > 0], weight[weight > 0]
+    if has_gaps := bool((gaps := np.isnan(numbers)).any()):
+        numbers, weight = numbers[~gaps], weight[~gaps] if weighted else weight
+    with np.errstate(all="ignore"):
+        total = zeros + float(weight.sum() if weighted else len(numbers))
+        pivot = 0.0 if zeros or not len(numbers) else float(numbers[0])  # so that a constant's mean is exact
+        deviations = np.subtract(numbers, pivot, dtype=np.float64)
+        mean = pivot + float((deviations * weight if weighted else deviations).sum()) / (total or 1)
+    return mean if np.isfinite(mean) else 0.0, total, has_gaps  # infinity is refused later, by its row
 
 
 def _describe_levels(column: Column, factorised: Codes, counted: Array | slice) -> None:
@@ -116,7 +131,7 @@ def _merge_column(a: Column, b: Column) -> Column:
     merged["count"], merged["order"], merged["levels"] = count, order, _in_order(a["levels"] + b["levels"], order)
     merged["as_text"] |= b["as_text"]
     if a["mean"] is not None and b["mean"] is not None:
-        merged["mean"] = a["mean"] + (b["mean"] - a["mean"]) * b["count"] / (count or 1)
+        merged["mean"] = a["mean"] + (b["mean"] - a["mean"]) * (b["count"] / (count or 1))
     return merged
 
 
