@@ -2,6 +2,7 @@
 
 import io
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -19,6 +20,7 @@ FITS = {
     "arrow": lambda df: LogisticRegression().fit(pa.table(df), Y),
     "stream": lambda df: SGDLogisticRegression().partial_fit(df, Y, [0, 1]),
     "chunks": lambda df: LogisticRegression().fit_chunks([(df[k : k + 50], Y[k : k + 50]) for k in range(0, 600, 50)]),
+    "dask": lambda df: LogisticRegression().fit(dd.from_pandas(df, 4), dd.from_pandas(pd.Series(Y), 4)),
 }
 
 
@@ -96,6 +98,18 @@ def test_columns_that_are_not_finite_are_listed_too():
     assert lines[0] == "X has 4 columns that cannot be used."
     assert lines[1].startswith("Each of the columns 'a', 'c' contains NaN")
     assert "2 columns" in refusal(LogisticRegression(missing="indicator").fit, df.assign(when=TIMES), Y)
+
+
+@pytest.mark.parametrize("fit", ["chunks", "dask"])
+def test_values_that_are_not_finite_are_listed_from_all_partitions(fit):
+    rows = np.arange(600)
+    df = TABLE.assign(a=np.where(rows == 3, np.nan, 1), b=np.where(rows == 300, np.inf, 1))
+    df = df.assign(c=np.where(rows >= 550, np.nan, 1))
+    count, gaps, infinite = refusal(FITS[fit], df).splitlines()
+    assert count == "X has 3 columns that cannot be used."
+    assert gaps.startswith("Each of the columns 'a', 'c' contains NaN")
+    assert infinite.startswith("Column 'b' contains infinity")
+    assert refusal(FITS[fit], df.assign(when=TIMES)).startswith("X has 4 columns")
 
 
 def test_a_marker_in_only_some_chunks_of_a_file_is_named_and_the_remedy_works():

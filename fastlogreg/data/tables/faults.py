@@ -98,9 +98,11 @@ def number_fault(table: Table, j: int) -> str:
 
 
 def value_fault(numbers: Array, missing: str) -> str:
+    if np.isfinite(numbers).all():
+        return ""
     if np.isinf(numbers).any():
         return "contains infinity. Drop or fill in such values."
-    if missing != "indicator" and np.isnan(numbers).any():
+    if missing != "indicator":
         return 'contains NaN. Drop or fill in such values, or fit with missing="indicator".'
     return ""
 

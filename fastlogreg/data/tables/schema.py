@@ -24,6 +24,7 @@ class Column(TypedDict):
     reference: bool  # whether the first level has no term
     mean: float | None  # of a number, under missing="indicator"; 0 while its count is
     fault: NotRequired[str]  # why it is to be refused, once the faults of all columns are known
+    value_fault: NotRequired[str]  # likewise of a part's numbers, unless other parts show that the column is text
 
 
 Schema = dict[Name, Column]
@@ -50,8 +51,11 @@ def learn_part(table: Table, missing: str, weight: Array) -> Schema:
     """As `learn`, for a schema to `merge`. In one part of a table, a column may be blank and so of the wrong type."""
     schema = _describe(table, missing, weight)
     for j, column in enumerate(schema.values()):
-        if column["kind"] == "number" and table.is_blank(j):
-            column["count"] = 0
+        if column["kind"] == "number":
+            if table.is_blank(j):
+                column["count"] = 0
+            if fault := faults.value_fault(table.stored(j)[1], missing):
+                column["value_fault"] = fault
     return schema
 
 
@@ -104,6 +108,7 @@ def _describe_levels(column: Column, factorised: Codes, counted: Array | slice) 
 def _faults(schema: Schema) -> dict[Name, str]:
     return {
         name: column.get("fault")
+        or column.get("value_fault")
         or (faults.text_fault(column["levels"], column["count"]) if column["kind"] == "text" else "")
         for name, column in schema.items()
     }
@@ -130,6 +135,8 @@ def _merge_column(a: Column, b: Column) -> Column:
         order = _in_order(order, [])
     merged["count"], merged["order"], merged["levels"] = count, order, _in_order(a["levels"] + b["levels"], order)
     merged["as_text"] |= b["as_text"]
+    if "value_fault" in b:
+        merged.setdefault("value_fault", b["value_fault"])
     if a["mean"] is not None and b["mean"] is not None:
         merged["mean"] = a["mean"] + (b["mean"] - a["mean"]) * (b["count"] / (count or 1))
     return merged
