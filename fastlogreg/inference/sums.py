@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ..data import Array, Block, Dataset, Dense
+from ..data.dataset import probabilities, residuals_of
 from ..data.features import finish_grams, new_grams
 from ..solvers.curvature.hessian import Hessian, HessianSurvey
 from ..solvers.objective import Objective
@@ -22,6 +23,11 @@ class Sums(NamedTuple):
     n_rows: int  # that have weight
     weighted: bool
     mean_offset: Array | None
+
+
+def _residuals(block: Block, params: Array) -> Array:
+    """By score and row."""
+    return residuals_of(probabilities(block.scores(params)), block.y).T
 
 
 class InferenceSurvey:
@@ -49,7 +55,7 @@ class InferenceSurvey:
         return self.curvature.collect(visit(*pair) for pair in blocks), grams, counts, offsets
 
     def _add_meat(self, block: Block, grams: Array) -> None:
-        errors, span = block.residuals(self.params).T, np.zeros(len(self.frame.unit))
+        errors, span = _residuals(block, self.params), np.zeros(len(self.frame.unit))
         for pair, (a, b) in enumerate(self.pairs):
             product = errors[a] * errors[b] * (block.weight**self.power if len(block.weight) else 1)
             for gram, signed in zip(grams[pair :: len(self.pairs)], (product, -product), strict=True):
@@ -85,7 +91,7 @@ def cluster_meat(objective: Objective, theta: Array, groups: Array) -> tuple[Arr
         block = Block(data.features.take(rows).block(slice(0, len(rows))), data.y[rows], weight, offset, 0)
         in_frame = np.empty((len(rows), size))
         block.features.scores(axes, in_frame)
-        gradients = (block.weighted(block.residuals(params).T).T[:, :, None] * in_frame[:, None]).reshape(len(rows), -1)
+        gradients = (block.weighted(_residuals(block, params)).T[:, :, None] * in_frame[:, None]).reshape(len(rows), -1)
         ends = np.flatnonzero(np.diff(groups[rows], prepend=last))
         sums = np.add.reduceat(np.vstack((unfinished, gradients)), np.append(0, ends + 1))
         meat += sums[:-1].T @ sums[:-1]
