@@ -234,7 +234,7 @@ def changed(values, where, value, dtype=float):
         ({"y": Y[1:]}, "inconsistent numbers"),
         ({"y": pd.Series(WORDS[1:])}, "inconsistent numbers"),
         ({"y": np.column_stack([Y, Y])}, "1d array"),
-        ({"y": changed(Y, 3, np.nan)}, "y contains NaN"),
+        ({"y": changed(Y, 3, np.nan)}, "y contains NaN or a missing label, first at row 3. Drop"),
         ({"y": changed(Y, 3, np.inf)}, "y contains inf"),
         ({"y": changed(WORDS, 3, None, object)}, "missing label, first at row 3"),
         ({"y": pd.Series(changed(WORDS, 3, None, object), dtype="category")}, "missing label, first at row 3"),

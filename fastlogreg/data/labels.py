@@ -13,6 +13,7 @@ from .tables.table import WIDE_INTEGERS, factorise, is_numeric, to_numpy
 
 CACHED_LABELS = 60_000  # a block of these is copied and checked while it is in cache
 SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted instead of sorted
+MISSING_LABEL = "Input y contains NaN or a missing label, first at row {}. Drop such rows."
 
 
 def encode_labels(y: Any, n: int, n_threads: int = 1) -> tuple[Array, Array, Array]:
@@ -33,6 +34,8 @@ def encode_labels(y: Any, n: int, n_threads: int = 1) -> tuple[Array, Array, Arr
         codes, low, high = _as_floats(y, n_threads)
         if abs(low) < 2**31 and high - low < SMALL_LABELS:
             return _count_labels(codes, int(low), int(high), y.dtype)
+        if (gaps := np.isnan(codes)).any():
+            raise ValueError(MISSING_LABEL.format(gaps.argmax()))
     if y.dtype.kind in "OT":
         return _rank_labels(*factorise(y)[:2])
     classes = np.unique(y[:: 1 + n // 1000])  # sorting all the labels would take far longer than a fit
@@ -51,7 +54,7 @@ def _suits_numpy(dtype: Any) -> bool:
 def _rank_labels(codes: Array, values: list[Any]) -> tuple[Array, Array, Array]:
     """As `encode_labels`, of the labels `values[codes]`."""
     if codes.min() < 0:
-        raise ValueError(f"Input y contains NaN or a missing label, first at row {codes.argmin()}. Drop such rows.")
+        raise ValueError(MISSING_LABEL.format(codes.argmin()))
     counts = np.bincount(codes)
     try:
         order = sorted(np.flatnonzero(counts).tolist(), key=values.__getitem__)

@@ -67,6 +67,12 @@ def test_true_categories_are_fitted(levels):
     assert len(model.term_names_) == 10 + len(set(levels))
 
 
+@pytest.mark.parametrize("separator", [" ", "\N{NO-BREAK SPACE}", "\N{NARROW NO-BREAK SPACE}", "'", "."])
+def test_numbers_with_any_thousands_separator_are_not_fitted_as_levels(separator):
+    prices = [f"{k % 9 + 1}{separator}250,50" for k in range(600)]
+    assert refusal(FITS["pandas"], TABLE.assign(price=prices)).startswith("Column 'price' is text, but holds numbers")
+
+
 @pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("blank", [None, "", " ", "N/A", "unknown"])
 def test_an_id_that_is_mostly_blank_is_refused(fit, blank):

@@ -14,7 +14,7 @@ BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "n
 FEW_ROWS = 20  # in fewer, even a true category may never repeat
 MOST = 0.9
 
-NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,. ]*|\.\d+)([eE][-+]?\d+)?\s?[%)$€£]?")
+NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,.'\s]*|\.\d+)([eE][-+]?\d+)?\s?[%)$€£]?")
 
 _YEAR, _MONTH, _DAY = r"[12]\d{3}", r"(0?[1-9]|1[0-2])", r"[0-3]?\d"
 _NAMED = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
