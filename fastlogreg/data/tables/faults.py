@@ -14,7 +14,7 @@ BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "n
 FEW_ROWS = 20  # in fewer, even a true category may never repeat
 MOST = 0.9
 
-NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,. ]*|\.\d+)([eE][-+]?\d+)?\s?[%)$€£]?")
+NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,.'\s]*|\.\d+)([eE][-+]?\d+)?\s?[%)$€£]?")
 
 _YEAR, _MONTH, _DAY = r"[12]\d{3}", r"(0?[1-9]|1[0-2])", r"[0-3]?\d"
 _NAMED = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -64,7 +64,7 @@ def type_fault(table: Table, j: int) -> str:
     return f"holds {dtype} values, such as {value!s:.40}, which are neither numbers nor categories. {DERIVE}"
 
 
-def text_fault(levels: list[Any], count: int) -> str:
+def text_fault(levels: list[Any], count: float) -> str:
     """`count` is the number of rows that are not blank."""
     texts = [str(level).strip() for level in levels if not is_blank(level)]
     if date := _typical(DATE, texts):
@@ -98,9 +98,11 @@ def number_fault(table: Table, j: int) -> str:
 
 
 def value_fault(numbers: Array, missing: str) -> str:
+    if np.isfinite(numbers).all():
+        return ""
     if np.isinf(numbers).any():
         return "contains infinity. Drop or fill in such values."
-    if missing != "indicator" and np.isnan(numbers).any():
+    if missing != "indicator":
         return 'contains NaN. Drop or fill in such values, or fit with missing="indicator".'
     return ""
 
