@@ -169,7 +169,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_") or name in self._private_results]:
             delattr(self, name)
         self._store(data, classes, certain_params(data))
-        self.converged_, self.n_iter_, self.n_passes_, self.history_ = False, np.zeros(1, np.int32), 0.0, {}
+        self.converged_, self.gap_ = False, np.inf
+        self.n_iter_, self.n_passes_, self.history_ = np.zeros(1, np.int32), 0.0, {}
         return self
 
     def _chunked(self, chunks: Any) -> tuple[Dataset, Array]:

@@ -12,6 +12,8 @@ State = dict[str, Any]
 
 
 def _from_format_1(state: State, kinds: set[str]) -> State:
+    if "converged_" in state:
+        state["gap_"] = np.nan
     if "ExactClassifier" in kinds:
         state = {"penalty": "auto", "n_jobs": None} | state
     if "LogisticRegressionCV" in kinds:

@@ -161,6 +161,10 @@ class Dataset:
                 return sample  # or else the rows repeat in step with the stride
         return self.take(*self.draw(size))
 
+    def held_whole(self) -> "Dataset":
+        """The same rows in memory, if they are at hand there."""
+        return self
+
     def some_rows(self, size: int) -> "Dataset":
         """About `size` rows, none at more than its own weight. If that is a large part, all of them, uncopied."""
         return self if 3 * size > len(self.y) else self.own_rows(self.draw(size)[0])

@@ -19,12 +19,12 @@ from ..data.sampling import thin
 from .costs import NEWTON_UNKNOWNS, system_work
 from .curvature.system import NewtonSystem, model_of, tilted
 from .objective import EPSILON, Objective, Point
+from .penalty import MANY_ACTIVE
 
 TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
 SAMPLE_SHARE = 1 / 24  # of the rows; the bound is looser than the truth by about its inverse
 ROWS_PER_UNKNOWN = 8  # the fewest that make a sampled Hessian well conditioned
-MANY_ACTIVE = 1000  # under L1 alone, more nonzero coefficients than this may be judged by their KKT residuals
-KKT_MARGIN = 10
+REFINEMENTS = 3  # of a solve, against the residual that the rows give
 
 
 class Certificate(NamedTuple):
@@ -61,44 +61,30 @@ class _Search:
     def __init__(self, objective: Objective, point: Point, limit: float, budget: float) -> None:
         self.objective, self.point, self.limit, self.budget = objective, point, limit, budget
         self.model, self.best = model_of(objective.to_params(point.theta)), Certificate(inf, inf)
-        penalty, theta = objective.penalty, point.theta
-        self.interior = np.broadcast_to(objective.frame.unit > 0, theta.shape)
-        self.by_kkt, self.kink = False, np.zeros(theta.shape)  # the L1 term's slope at the corrected unknowns
-        self.required = self.interior & penalty.free
-        if not penalty.smooth:
-            self.interior = (
-                self.interior & (penalty.lower < theta) & (theta < penalty.upper) & ((theta != 0) | (penalty.l1 == 0))
-            )
-            # A coefficient that is on its way to zero, and nearly there, is cheaper to bound than to correct.
-            slope = penalty.slope(theta, point.grad)
-            leaving = (slope * np.sign(theta) > 0.01 * penalty.l1) & (slope * theta < 0.1 * limit / theta.size)
-            self.interior &= ~leaving | (penalty.l1 == 0)
-            self.required = self.interior & (penalty.l2 == 0)
-            if np.count_nonzero(self.required & ~penalty.free) > MANY_ACTIVE and not self._affordable(self.required):
-                self.by_kkt, self.required = True, self.required & penalty.free
+        penalty = objective.penalty
+        self.interior = penalty.is_interior(point.theta) & (objective.frame.unit > 0)
+        self.required = self.interior & (penalty.l2 == 0)  # whose gaps are of the first order, or endless
+        many = np.count_nonzero(self.required & ~penalty.free) > MANY_ACTIVE
+        self.by_kkt = many and not self._affordable(self.required)
+        if self.by_kkt:
+            self.required &= penalty.free
 
     def run(self) -> None:
         data, n = self.objective.data, self.objective.n_rows
         gaps = self._gaps(self.point.grad)[0]
-        unknowns = self._widened(self.required, gaps, self.point.grad)
-        size, uncorrected = self._sample_size(unknowns), gaps
+        unknowns = self._widened(self.required, gaps)
+        size = self._sample_size(unknowns)
         sample, by_leverage = data.some_rows(size), False
         for _ in range(8):
-            found, grad, gaps, system = self._correct(sample, unknowns)
+            found, gaps, system = self._correct(sample, unknowns)
             if found.criterion <= self.limit:
                 return
             settled = found.divergence + gaps[unknowns].sum()
-            if settled <= self.limit / 2 and ((wider := self._widened(unknowns, gaps, grad)) != unknowns).any():
+            if settled <= self.limit / 2 and ((wider := self._widened(unknowns, gaps)) != unknowns).any():
                 unknowns = wider
                 if (size := self._sample_size(unknowns)) > 2 * len(sample.y) and sample is not data:
                     sample, by_leverage = data.some_rows(size), False
-            elif (
-                sample is data
-                or min(
-                    2 * gaps[~unknowns].sum() - uncorrected[~unknowns].sum(), uncorrected[~unknowns].sum() - self.limit
-                )
-                > 0
-            ):
+            elif sample is data or (settled <= self.limit / 2 and found.criterion > 2 * self.limit):
                 return  # more rows cannot help the unknowns that are left out
             elif self._affordable(unknowns, n) and (by_leverage or not data.in_memory or 8 * size > n):
                 sample = data
@@ -137,27 +123,29 @@ class _Search:
         _, gap, criterion = self._gaps(grad + objective.penalty.l2 * theta)
         self._keep(Certificate(divergence + gap, divergence + criterion, divergence, True))
 
-    def _correct(self, sample: Dataset, unknowns: Array) -> tuple[Certificate, Array, Array, NewtonSystem]:
-        """The bound from a Newton step in `unknowns` on these rows, with the gradient and each unknown's gap there."""
+    def _correct(self, sample: Dataset, unknowns: Array) -> tuple[Certificate, Array, NewtonSystem]:
+        """The bound from a Newton step in `unknowns` on these rows, with each unknown's gap there."""
         objective, theta, penalty = self.objective.with_data(sample), self.point.theta, self.objective.penalty
         system = NewtonSystem(objective, self.model, unknowns)
         # What is left of a constraint within the rounding of the gradient's own sum counts as zero.
         n = self.objective.n_rows
         noise = EPSILON * (n + 32) * (n / objective.n_rows) ** 0.5 * system.residual_norms
-        step, target, grad = np.zeros(theta.shape), -self.kink, self.point.grad
-        divergence, cut, parts = 0.0, False, []
-        for attempt in range(4 if unknowns.any() else 0):
-            parts.append(system.solve(target - grad, 0.1 * noise, measured=attempt < 2))
-            step += parts[-1]
+        best = system.proximal_point(theta, self.point.grad)
+        moving = unknowns & penalty.is_interior(best)
+        weak = system.factor(moving) <= 1e3 * noise
+        step, kink = (best - theta) * ~moving, -penalty.l1 * np.sign(best)
+        first = step + system.solve(kink - self.point.grad - system.gram_product(step), 0.1 * noise)
+        parts, step = [first], first
+        for attempt in range(REFINEMENTS + 1):
             change, divergence, cut = tilted(objective, self.model, np.array([parts]), TILT_LIMIT)
-            grad, target = self.point.grad + change[0], -self.kink - penalty.l2 * step
-            met = unknowns & (np.abs(grad - target) <= noise)
+            grad, target = self.point.grad + change[0], kink - penalty.l2 * step
+            met = moving & (np.abs(grad - target) <= noise)
             gaps, gap, criterion = self._gaps(np.where(met, target, grad))
-            if not gaps[unknowns & ~met].sum() > 0.1 * max(self.limit, divergence) or (cut and attempt):
+            needless = not gaps[moving & ~met].sum() > 0.1 * max(self.limit, divergence)
+            if needless or attempt == (1 if cut else REFINEMENTS):
                 break
-        else:
-            gaps, gap, criterion = (gaps, gap, criterion) if unknowns.any() else self._gaps(grad)
-        weak = system.pivots <= 1e3 * noise
+            parts.append(system.solve(target - grad, 0.1 * noise, measured=not attempt))
+            step = step + parts[-1]
         attained = gap < inf and not cut and not (weak & penalty.free).any()
         share = sample.total_weight / self.objective.data.total_weight
         newton = share * step if gap == inf or share * divergence > self.limit or share == 1 else None
@@ -167,10 +155,10 @@ class _Search:
             divergence,
             attained,
             newton,
-            weak.any(axis=0) & bool(system.cholesky),
+            weak.any(axis=0) & (system.matrix is not None),
         )
         self._keep(found)
-        return found, grad, gaps, system
+        return found, gaps, system
 
     def _keep(self, found: Certificate) -> None:
         best = found if found.criterion < self.best.criterion else self.best
@@ -183,11 +171,11 @@ class _Search:
         gap = compiled.penalty_gaps(theta, grad, *limits, self.point.value, out) if np.isfinite(grad.sum()) else inf
         if not self.by_kkt or gap == inf:
             return out, gap, gap
-        kkt = KKT_MARGIN * penalty.slope(theta, grad) ** 2 * (10 * np.abs(theta) + 3) / penalty.l1
+        kkt = penalty.kkt_gaps(theta, penalty.slope(theta, grad))
         np.minimum(out, kkt, out=out, where=(penalty.l2 == 0) & (penalty.l1 > 0))
         return out, gap, min(gap, float(out.sum()))
 
-    def _widened(self, unknowns: Array, gaps: Array, grad: Array) -> Array:
+    def _widened(self, unknowns: Array, gaps: Array) -> Array:
         """With the unknowns added whose own gaps would pass the limit, as far as the budget allows."""
         rest, wider = np.where(unknowns, 0, gaps), unknowns
         if not rest.sum() <= 0.9 * self.limit:
@@ -205,9 +193,6 @@ class _Search:
                         break
                     wider = more
                 wider = unknowns | (wider & (rest > 0)) if rest[~wider].sum() <= self.limit else unknowns
-        if not self.objective.penalty.smooth:
-            theta, new = self.point.theta, wider & (self.kink == 0)
-            self.kink[new] = (self.objective.penalty.l1 * np.sign(np.where(theta == 0, -grad, theta)))[new]
         return wider
 
     def _sample_size(self, unknowns: Array) -> int:
@@ -227,7 +212,7 @@ class _Search:
         """About `size` rows, with all those that hold a column or a class which the last sample hardly saw."""
         data, model, (centre, unit) = self.objective.data, self.model, self.objective.frame
         diagonal = system.curvature.mean(axis=0) + self.objective.penalty.l2
-        frame = Frame(centre, unit * np.isfinite(system.pivots).any(axis=0) * (diagonal + 1e-200) ** -0.5)
+        frame = Frame(centre, unit * system.unknowns.any(axis=0) * (diagonal + 1e-200) ** -0.5)
         share, rarity = size / len(data.y), data.total_weight / data.class_totals / len(data.class_totals)
 
         def draw(blocks: Iterator[Block]) -> list[Array]:

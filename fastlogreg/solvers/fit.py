@@ -59,6 +59,7 @@ def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher 
     with single_threaded_blas, np.errstate(all="ignore"):
         objective = Problem(data, settings).objective(settings.strength)
         check_solver(objective, settings.solver)
+        objective = objective if data.in_memory else objective.with_data(data.held_whole())
         goal = make_goal(objective, settings.tol, settings.max_iter, watch)
         verdict = solve(objective, _warm_start(objective, start), goal, settings.solver)
         result = as_fit(objective, verdict, goal.history)

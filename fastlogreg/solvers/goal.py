@@ -53,6 +53,7 @@ class Goal:
     rough: bool = False  # settle for one trusted step, or else for a tenth of the first gap
     ceiling: float = inf  # on the estimate, once the certificate has refused a higher one
     refusals: int = 0
+    spent: int = 0  # the iterations made before the method was last resumed
     watch: Watcher | None = None
     history: list[tuple[float, float]] = field(default_factory=list)
 

@@ -7,6 +7,9 @@ import numpy as np
 
 from ..data import Array
 
+MANY_ACTIVE = 1000  # under L1 alone, more nonzero coefficients than this may be judged by their KKT residuals
+KKT_MARGIN = 10
+
 
 @dataclass
 class Penalty:
@@ -51,6 +54,15 @@ class Penalty:
             else Penalty(*(np.tile(part, n_scores) for part in (self.l2, self.l1, self.lower, self.upper)))
         )
 
+    def at(self, mask: Array) -> "Penalty":
+        """The penalty on `theta[mask]`."""
+        columns = mask.nonzero()[1]
+        return Penalty(self.l2[columns], self.l1[columns], self.lower[columns], self.upper[columns])
+
+    def is_interior(self, x: Array) -> Array:
+        """Whether each coefficient is at no kink."""
+        return (self.lower < x) & (x < self.upper) & ((x != 0) | (self.l1 == 0))
+
     def value(self, x: Array) -> float:
         return 0.5 * float(np.vdot(self.l2 * x, x)) + self.l1_value(x)
 
@@ -72,6 +84,13 @@ class Penalty:
         rightwards = np.minimum(grad + np.copysign(self.l1, x + 0.0), 0) * (x < self.upper)
         leftwards = np.maximum(grad - np.copysign(self.l1, 0.0 - x), 0) * (x > self.lower)
         return rightwards + leftwards
+
+    def kkt_gaps(self, x: Array, slope: Array | float) -> Array:
+        """An estimate of what each coefficient under L1 has left to gain, with a margin.
+
+        It supposes that the pull on a coefficient could fall by its L1 weight over several times its own size.
+        """
+        return KKT_MARGIN * slope**2 * (10 * np.abs(x) + 3) / self.l1
 
     def best_shift(self, x: Array) -> Array:
         """Softmax ignores a shift common to all classes. This is the one, on kinked columns, that costs least."""

@@ -99,6 +99,7 @@ def _open_pairs(params: Array, level: float, harmful: list[tuple[Array, float]])
 def _project(objective: Objective, model: Model, unknowns: Array, theta: Array) -> Array:
     """The part of `theta` that moves no open pair, with rounding cleared to zero."""
     system, direction = NewtonSystem(objective, model, unknowns), theta * unknowns
+    system.factor(unknowns)
     size = np.abs(direction).max()
     for _ in range(4):
         pull = tilted(objective, model, direction[None, None])[0][0] * unknowns

@@ -30,9 +30,9 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
     """The status is CONVERGED only with a certificate. `first` makes the first attempt."""
     separable = objective.penalty.free[:-1].any()
     check = NEWTON_STEPS + int(min(2 * hessian_cost(objective), FIRST_CHECK)) if separable else FIRST_CHECK
-    aim, run, idle, before = goal, first, 0, (inf, inf)
+    aim, run, idle, before, earlier = goal, first, 0, (inf, inf), inf
     while True:
-        solution = run(objective, start, replace(aim, max_iter=min(check, goal.max_iter)), solver)
+        solution = run(objective, start, replace(aim, max_iter=min(check, goal.max_iter), spent=len(goal.history)), solver)
         if solution.status is Status.NOT_FINITE or not np.isfinite(
             (point := _checked(objective, solution, goal)).value
         ):
@@ -43,14 +43,15 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
         last_try = idle >= IDLE_ROUNDS
         budget = inf if last_try else _budget(objective, solution, aim)
         proof = certify(objective, point, limit, budget, solution.dual)
-        met = proof.criterion <= limit and (not paused or estimate <= goal.wanted(point.value))
+        polishing = paused and goal.polish and goal.wanted(point.value) < estimate < 0.1 * earlier
+        met = proof.criterion <= limit and not polishing
         doubtful = separable and not (met and proof.attained)
         separation = find_separation(objective, point.theta, met) if doubtful else None
         if separation or met or last_try or goal.exhausted:
             break
 
         if paused:
-            check *= 2
+            check, earlier = 2 * check, estimate
         else:
             gained = (
                 point.value < before[0] - max(0.1 * limit, objective.value_noise(point))
@@ -64,6 +65,8 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
         start, run = Start(point.theta, None, solution.method, point), minimize
         solver = "newton" if solution.hessian else solver
 
+    if not separation and proof.criterion >= point.value:  # settle for any bound
+        proof = certify(objective, point, point.value / 2, budget)._replace(weak=proof.weak)
     _record(goal, solution, point, proof)
     if separation:
         status, proof = Status.SEPARATED, Certificate(inf, inf)

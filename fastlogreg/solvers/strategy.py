@@ -1,7 +1,6 @@
 """Which method to run, where to start it, and when it may stop."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -57,9 +56,7 @@ def minimize(objective: Objective, start: Start | None, goal: Goal, solver: str 
         solution, start = _try_dual_ascent(resumed or sdca.DualAscent(objective), goal)
         if solution:
             return solution
-    if not objective.data.in_memory and (
-        start is None or (len(objective.data.y) == objective.n_rows and not goal.history)
-    ):
+    if not objective.data.in_memory and start is None:
         start = _start_from_sample(objective, goal, solver)
     if large and objective.n_columns > 100 and objective.penalty.l1.any():
         return solve_on_working_sets(
@@ -96,7 +93,7 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
     if cost == np.inf or solver == "lbfgs" or (solver == "auto" and costly and start.hessian is None):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
         lbfgs = LBFGS(objective, start.method if isinstance(start.method, LBFGS) else None)
-        solution = descend(objective, lbfgs, start, goal, patience=max(cost, LOYALTY * (solver == "lbfgs")))
+        solution = descend(objective, lbfgs, start, goal, patience=max(cost, LOYALTY * (solver == "lbfgs")) - goal.spent)
         if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted or cost == np.inf:
             return solution._replace(method=lbfgs)
         start = Start(solution.theta)
@@ -108,9 +105,6 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
 def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
     """Fit a sample of the rows first, if it can hold enough of them to be worth it."""
     data, size = objective.data, objective.n_rows // SAMPLE_RATIO if objective.data.in_memory else len(objective.data.y)
-    if size == objective.n_rows:  # the partitions fit in their own sample
-        whole = minimize(objective.with_data(data.sample(size)), None, replace(goal, watch=None, history=[]), solver)
-        return Start(objective.null_theta() if whole.status is Status.NOT_FINITE else whole.theta)
     if data.features.work < 5 * ITERATION_WORK or size < 500:
         return Start(objective.null_theta())
     counts = data.class_totals if data.in_memory else np.bincount(data.y.astype(np.intp))

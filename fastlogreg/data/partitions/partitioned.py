@@ -122,6 +122,12 @@ class Partitioned(Dataset):
     def sample(self, size: int) -> Dataset:
         return self.kept if 2 * size >= len(self.kept.y) else self.kept.sample(size)
 
+    def held_whole(self) -> Dataset:
+        if self.outline.sample_rate < 1:
+            return self
+        self.map(_nothing)  # so that a source which cannot be read twice fails at every size
+        return self.kept
+
     def some_rows(self, size: int) -> Dataset:
         return replace(self.kept, weight=self.kept.weight * self.outline.sample_rate).recounted()
 
@@ -137,6 +143,10 @@ class Partitioned(Dataset):
         other = Partitioned(self.source, decoder, outline, self.class_totals, kept)
         other.seen, other.meter = self.seen, self.meter
         return other
+
+
+def _nothing(blocks: Iterator[Block]) -> None:
+    return None
 
 
 def _run(

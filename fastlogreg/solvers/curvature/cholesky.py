@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.blas import dtrsv
+from scipy.linalg.blas import dtrsm, dtrsv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from ...data import Array
@@ -31,7 +31,13 @@ class Cholesky:
     def pivots(self) -> Array:
         """The curvature that each unknown adds to those before it, or zero where that is lost in rounding."""
         pivots = self.factor.diagonal() ** 2
-        return pivots * (pivots > WEAK * self.matrix.diagonal())
+        diagonal = self.matrix.diagonal()
+        if (pivots > 1e-4 * diagonal).all():
+            return pivots
+        # After a small pivot, a later one may consist of the ridge of far larger columns. Random signs estimate that part.
+        probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(pivots), 4)) * np.sqrt(RIDGE * diagonal)[:, None]
+        from_ridge = (dtrsm(1, self.factor, probes, lower=True) ** 2).mean(axis=1)
+        return pivots * (pivots > WEAK * diagonal) * (from_ridge < 0.2)
 
     def measure_weak_directions(self, product: Callable[[Array], Array], norms: Array) -> None:
         """Replace the ridge by the true curvature, given the matrix's product with each line of a table.
@@ -80,4 +86,4 @@ def dependent_columns(gram: Array) -> Array:
     matrix = np.roll(gram, 1, axis=(0, 1))
     lengths = matrix.diagonal().copy()
     np.fill_diagonal(matrix, np.where(lengths > 0, lengths, 1))
-    return np.flatnonzero(((Cholesky(matrix).pivots() == 0) | (lengths == 0))[1:])
+    return np.flatnonzero(((Cholesky(matrix).factor.diagonal() ** 2 < WEAK * lengths) | (lengths == 0))[1:])

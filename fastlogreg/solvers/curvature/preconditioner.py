@@ -12,7 +12,7 @@ from ...data import Array, Block, Features, Moments
 from ...data.dataset import moments_of
 from ...data.features import padded
 from ..objective import Objective
-from ..penalty import Penalty
+from ..penalty import KKT_MARGIN, MANY_ACTIVE, Penalty
 from .correlation import Factors, Head, estimate_correlation
 
 # Next to the curvature of its columns, no direction is taken to be flatter than float64 could resolve. Two
@@ -119,6 +119,7 @@ class Preconditioner:
         flattest[:, -1] = self.diagonal[:, -1]
         if free is not None:  # a flat stretch soon ends at a kink of the L1 term
             slope *= free
-            kinks = np.minimum(0.05 * self.objective.penalty.l1 / (np.abs(theta) + 0.1), 0.1 * self.diagonal)
+            margin = 1 if np.count_nonzero(theta) > MANY_ACTIVE else KKT_MARGIN  # with fewer, a proof will follow
+            kinks = np.minimum(0.5 * margin / self.objective.penalty.kkt_gaps(theta, 1.0), 0.1 * self.diagonal)
             flattest = np.maximum(flattest, kinks)
         return 0.5 * float(np.vdot(slope, slope / flattest))

@@ -47,9 +47,7 @@ class KinkedQuadratic:
         return False
 
     def free(self) -> Array:
-        """The positions that are at no kink."""
-        x, penalty = self.x, self.penalty
-        return np.flatnonzero((penalty.lower < x) & (x < penalty.upper) & ((x != 0) | (penalty.l1 == 0)))
+        return np.flatnonzero(self.penalty.is_interior(self.x))
 
     def finish_with(self, cholesky: Cholesky) -> None:
         """Go towards the minimum over the free coefficients as a better solver sees it, up to the first kink."""

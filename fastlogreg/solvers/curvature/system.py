@@ -16,6 +16,7 @@ from ...data.features import CONSTANT, finish_grams, new_grams
 from ..costs import NEWTON_UNKNOWNS
 from ..objective import Objective
 from .cholesky import Cholesky
+from .quadratic import KinkedQuadratic
 
 Model = Callable[[Block], Array]  # gives the probabilities[row, class]
 
@@ -75,37 +76,53 @@ class NewtonSystem:
     """The Hessian of an objective under `model`, on the `unknowns` (a mask over theta). Setting it up takes a pass."""
 
     def __init__(self, objective: Objective, model: Model, unknowns: Array) -> None:
-        self.objective, self.model = objective, model
+        self.objective, self.model, self.unknowns = objective, model, unknowns
         used = np.flatnonzero(unknowns[:, :-1].any(axis=0))
         columns = used if len(used) else np.zeros(1, np.intp)
         kept, frame = np.append(columns, objective.n_columns), objective.frame.take(columns)
-        mask, direct = unknowns[:, kept], np.count_nonzero(unknowns) <= NEWTON_UNKNOWNS
-        collect = partial(_collect, model, columns, frame, mask if direct else None)
-        matrix, curvature, squares = objective.data.sum(collect, 4 * len(mask), 256, most_rows(4 * len(mask)))
+        mask = unknowns[:, kept] if np.count_nonzero(unknowns) <= NEWTON_UNKNOWNS else None
+        collect, n_scores = partial(_collect, model, columns, frame, mask), len(unknowns)
+        self.matrix, curvature, squares = objective.data.sum(collect, 4 * n_scores, 256, most_rows(4 * n_scores))
 
         shift = np.abs(frame.centre * frame.unit)
         self.residual_norms = np.zeros(objective.shape[1])  # of each column's terms in the gradient, as it is summed
         self.residual_norms[kept] = np.sqrt(squares) + shift * np.sqrt(squares[-1])
-        curvature[curvature <= (CONSTANT * shift) ** 2 * curvature[:, -1:]] = 0
-        self.curvature = np.zeros(objective.shape)
-        self.curvature[:, kept] = curvature
-        diagonal = self.curvature + objective.penalty.l2
-        solved = unknowns & (diagonal > 1e-290)
-        if len(mask) > 1:  # softmax ignores a shift common to all classes, so hold one of them still
-            whole = np.flatnonzero(solved.all(axis=0))
-            solved[diagonal[:, whole].argmax(axis=0), whole] = False
-        self.positions = np.flatnonzero(solved)
-        self.diagonal = diagonal[solved]
-        self.pivots = np.where(unknowns & (diagonal <= 1e-290), 0.0, np.inf)  # the curvature of each unknown's own
-        self.pivots[solved] = 0  # until a factor shows otherwise
-        self.cholesky = None
-        if direct and len(self.positions):
-            inner = solved[:, kept][mask]
-            matrix = matrix if inner.all() else matrix[np.ix_(inner, inner)]
-            np.fill_diagonal(matrix, self.diagonal)
-            self.cholesky = Cholesky(matrix)
-            self.pivots[solved] = self.cholesky.pivots()
-            measure_weak_directions(self.cholesky, objective, model, self.positions, self.curvature)
+        self.curvature = np.zeros(objective.shape)  # the loss's diagonal
+        self.curvature[:, kept] = curvature * (curvature > (CONSTANT * shift) ** 2 * curvature[:, -1:])
+        self.diagonal = self.curvature + objective.penalty.l2
+        self.curved = unknowns & (self.diagonal > 1e-290)
+        if self.matrix is not None:
+            np.fill_diagonal(self.matrix, self.diagonal[unknowns])
+
+    def proximal_point(self, theta: Array, grad: Array) -> Array:
+        """Where the quadratic model, with the L1 term and the bounds, is least. Without a matrix, `theta` itself."""
+        moving, penalty, best = self.curved, self.objective.penalty, theta.copy()
+        if self.matrix is not None and (moving & penalty.kinked).any():
+            own = penalty.at(moving)
+            quadratic = KinkedQuadratic(self._block(moving), grad[moving], theta[moving][None], own)
+            quadratic.minimize(exact=True)
+            best[moving] = quadratic.x
+        return best
+
+    def gram_product(self, step: Array) -> Array:
+        out = np.zeros(step.shape)
+        if step.any():
+            out[self.unknowns] = self.matrix @ step[self.unknowns]
+        return out
+
+    def factor(self, moving: Array) -> Array:
+        """Get ready to solve for these unknowns. Returns the curvature that each has to itself, or zero if unknown."""
+        solved, penalty = moving & self.curved, self.objective.penalty
+        if len(solved) > 1:  # softmax ignores a shift common to all classes, so hold one of them still
+            whole = np.flatnonzero(solved.all(axis=0) & ((penalty.l2 == 0) | ~penalty.kinked))
+            solved[self.diagonal[:, whole].argmax(axis=0), whole] = False
+        self.positions, self.cholesky = np.flatnonzero(solved), None
+        pivots = np.where(solved | (moving & ~self.curved), 0.0, np.inf)
+        if self.matrix is not None and len(self.positions):
+            self.cholesky = Cholesky(self._block(solved))
+            measure_weak_directions(self.cholesky, self.objective, self.model, self.positions, self.curvature)
+            pivots[solved] = self.cholesky.pivots()
+        return pivots
 
     def solve(self, right: Array, accuracy: Array | float, measured: bool = True) -> Array:
         """Both are laid out like `theta`. An iterative solve stops once the residual is about `accuracy`."""
@@ -114,11 +131,15 @@ class NewtonSystem:
         if self.cholesky:
             out.put(self.positions, self.cholesky.solve(flat, measured))
         elif size:
-            scale = self.diagonal**-0.5
+            scale = self.diagonal.take(self.positions) ** -0.5
             operator = LinearOperator((size, size), lambda v: scale * self._product(scale * v[None])[0], dtype=float)
             enough = np.median(np.broadcast_to(accuracy, right.shape).take(self.positions) * scale)
             out.put(self.positions, scale * cg(operator, scale * flat, rtol=1e-10, atol=enough, maxiter=CG_STEPS)[0])
         return out
+
+    def _block(self, mask: Array) -> Array:
+        inner = mask[self.unknowns]
+        return np.ascontiguousarray(self.matrix if inner.all() else self.matrix[np.ix_(inner, inner)])
 
     def _product(self, vectors: Array) -> Array:
         return hessian_product(self.objective, self.model, self.positions, vectors)

@@ -62,7 +62,7 @@ def descend(objective: Objective, method: Method, start: Start, goal: Goal, pati
 def line_search(objective: Objective, point: Point, proposal: Proposal, survey: Survey | None) -> Point | None:
     """Backtrack until the value falls enough. Near rounding, the slopes decide (Hager and Zhang, 2005)."""
     length, l1_value = 1.0, objective.penalty.l1_value
-    for _ in range(30):
+    for attempt in range(30):
         theta = point.theta + (proposal.step if length == 1 else length * proposal.step)
         if proposal.bounds:
             np.clip(theta, *proposal.bounds, out=theta)
@@ -74,24 +74,21 @@ def line_search(objective: Objective, point: Point, proposal: Proposal, survey: 
         noise, slope = objective.value_noise(point), np.vdot(trial.grad, move) + kink
         if rise <= noise and slope <= -0.9 * expected + 1e-15 * point.value * (kink != 0):
             return trial
-        length *= _shortening(expected, rise, float(slope))
+        parabola = -0.5 * expected / (rise - expected) if rise > expected else 0.5
+        if parabola > 0.05 or attempt < 2:
+            length *= min(0.5, parabola) if parabola > 0.05 else 0.05
+        else:
+            length *= _before_wall(expected, rise, float(slope))
     return None
 
 
-def _shortening(start_slope: float, rise: float, end_slope: float) -> float:
-    """The part of a failed step at which the minimum seems to lie."""
+def _before_wall(start_slope: float, rise: float, end_slope: float) -> float:
+    """The part of a step to keep when it pushes an outlier to the wrong side.
+
+    That row's loss rises as an exponential, and then in a straight line, which meets the start's tangent at the wall.
+    """
     excess, bend = rise - start_slope, end_slope - start_slope
-    if not 0 < excess < np.inf or start_slope >= 0:
-        return 0.5 if excess <= 0 or rise < -start_slope else 0.05
-    parabola = -0.5 * start_slope / excess
-    if parabola > 0.05 or not excess < 1.001 * bend < np.inf:
-        return min(max(parabola, 0.05), 0.5)
-    # Some row has been pushed to the wrong side. Its loss rises as an exponential at first, and then in a straight line.
+    if not (start_slope < 0 and 0 < excess < 1.001 * bend < np.inf):
+        return 0.05
     exponential = 1 - excess / bend * log(bend / -start_slope)
-    return (
-        exponential
-        if exponential > 0.5
-        else max(1 - excess / bend, 1e-15)
-        if bend < 1.9 * excess or bend > 2.1 * excess
-        else 0.05
-    )
+    return exponential if 0.5 < exponential < 1 else max(1 - excess / bend, 1e-15)

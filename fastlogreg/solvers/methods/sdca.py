@@ -17,9 +17,10 @@ from fastlogreg_kernels.threads import map_shares
 from ...data import Array, Sparse
 from ...data.features import aligned_zeros, padded
 from ...data.sampling import shuffled
-from ..certificate import KKT_MARGIN, entropies
+from ..certificate import entropies
 from ..goal import Goal, Solution, Status
 from ..objective import Objective
+from ..penalty import KKT_MARGIN
 
 OVER_RELAXATION = 1.8
 ROUNDS = 6  # times in an epoch that threads pool their work
