@@ -45,6 +45,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     n_features_in_: int
     n_iter_: Array
     converged_: bool
+    gap_: float
     n_passes_: float
     history_: dict[str, Array]
     class_weight: Any

@@ -70,12 +70,15 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         As in scikit-learn.
     term_names_ : array of str
         The name of each column of `coef_`, such as `carrier[UA]`.
+    gap_ : float
+        A proved bound on the objective's distance from its optimum, relative to that. It is NaN for Firth's method.
     converged_ : bool
-        Whether the stopping rule was met. If not, a ConvergenceWarning gave the cause.
+        Whether `gap_ <= tol`. If not, a ConvergenceWarning gave the cause. Under L1 alone with over 1000 nonzero
+        coefficients, it may rest on the KKT residuals instead.
     n_passes_ : float
         How often the data were read; a sample or a subset of the columns counts by its size.
     history_ : dict of arrays
-        The "objective" and the estimated relative "gap" at each iteration.
+        The "objective" and the relative "gap" at each iteration, which is an estimate until the last.
     """
 
     _rules: ClassVar = ExactClassifier._rules | {

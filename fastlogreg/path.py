@@ -35,6 +35,7 @@ class Path:
     term_names: Array
     converged: Array
     n_passes: float
+    gaps: Array | None = None  # each fit's `gap_`
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each coefficient against C, and return the axes."""
@@ -68,13 +69,15 @@ def logistic_path(
     params, converged = np.empty((len(grid), data.n_scores, data.features.shape[1] + 1)), np.empty(len(grid), bool)
     schema = schema_of(data.features)
     names = term_names(schema, data.features.shape[1])
+    gaps = np.empty(len(grid))
     failures: list[Fit] = []
     with single_threaded_blas, np.errstate(all="ignore"), progress.steps(verbose, len(grid), "path") as advance:
         for i, fit in enumerate(fits_along(data, settings, grid, advance, failures)):
             params[i], converged[i] = to_zero_filled(fit.params, schema), fit.status is Status.CONVERGED
+            gaps[i] = fit.gap
     if failures:
         warn_about(failures[0], schema)
-    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes)
+    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes, gaps)
 
 
 class _MeanCentred(Dataset):

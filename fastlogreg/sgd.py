@@ -78,6 +78,8 @@ class SGDLogisticRegression(LinearClassifier):
     ----------
     coef_, intercept_, classes_, n_iter_, n_features_in_, feature_names_in_, term_names_, n_passes_
         As in `LogisticRegression`.
+    gap_ : float
+        A proved bound on the objective's distance from its optimum, relative to that; infinite if the fit did not look.
     converged_ : bool
         Whether the fit is within ten times `tol` of the optimum; under `early_stopping`, whether the score settled.
         It is False with `tol=None` and after `partial_fit`, which do not look.
@@ -195,7 +197,7 @@ class SGDLogisticRegression(LinearClassifier):
         self._has_offset |= offset is not None
         for name in "coef_", "intercept_", "_learnt":
             self.__dict__.pop(name, None)
-        self._learner, self.converged_, self.n_passes_ = vars(learner), False, 1.0
+        self._learner, self.converged_, self.gap_, self.n_passes_ = vars(learner), False, np.inf, 1.0
         self.n_iter_, self.history_ = np.array([1], np.int32), {"loss": np.array([loss])}
         if diverged:
             warnings.warn(WARNINGS[Outcome.DIVERGED], ConvergenceWarning, stacklevel=2)
@@ -271,7 +273,7 @@ class SGDLogisticRegression(LinearClassifier):
             run, outcome = stochastic.fit(data, self._plan(), stopping, self.shuffle, self._seed(), watch)
         self._store(data, classes, run.params)
         self._learner, self._started_with = vars(run.learner), self._kind()
-        self.converged_, self.n_passes_ = outcome is Outcome.CONVERGED, data.n_passes
+        self.converged_, self.gap_, self.n_passes_ = outcome is Outcome.CONVERGED, float(run.gap), data.n_passes
         self.n_iter_, self.history_ = np.array([len(run.history["loss"])], np.int32), run.history
         if not self.converged_ and (self.tol is not None or outcome is not Outcome.UNSETTLED):
             warnings.warn(WARNINGS[outcome], ConvergenceWarning, stacklevel=3)

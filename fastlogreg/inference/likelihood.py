@@ -61,7 +61,7 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
 
 
 def check_value(value: float, record: FitRecord) -> None:
-    """The fit's last step goes unrecorded, and gains less than the one before it."""
+    """In pickle format 1 a fit's last step went unrecorded. It gained less than the one before it."""
     *earlier, last = record["last_values"]
     gain, slack = abs(earlier[0] - last) if earlier else last, (10 * record["tol"] + 1e-9) * last
     if not last - gain - slack <= value <= last + slack:

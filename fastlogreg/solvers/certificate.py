@@ -133,30 +133,25 @@ class _Search:
         best = system.proximal_point(theta, self.point.grad)
         moving = unknowns & penalty.is_interior(best)
         weak = system.factor(moving) <= 1e3 * noise
-        step, kink = (best - theta) * ~moving, -penalty.l1 * np.sign(best)
-        first = step + system.solve(kink - self.point.grad - system.gram_product(step), 0.1 * noise)
-        parts, step = [first], first
+        step = (best - theta) * ~moving
+        step += system.solve(-self.point.grad - system.gram_product(step) - penalty.l1 * np.sign(best), 0.1 * noise)
+        parts = [step]
         for attempt in range(REFINEMENTS + 1):
             change, divergence, cut = tilted(objective, self.model, np.array([parts]), TILT_LIMIT)
-            grad, target = self.point.grad + change[0], kink - penalty.l2 * step
-            met = moving & (np.abs(grad - target) <= noise)
-            gaps, gap, criterion = self._gaps(np.where(met, target, grad))
+            grad = self.point.grad + change[0]
+            residual = penalty.slope(best, grad + penalty.l2 * step)
+            met = unknowns & (np.abs(residual) <= noise)
+            gaps, gap, criterion = self._gaps(grad - residual * met)
             needless = not gaps[moving & ~met].sum() > 0.1 * max(self.limit, divergence)
             if needless or attempt == (1 if cut else REFINEMENTS):
                 break
-            parts.append(system.solve(target - grad, 0.1 * noise, measured=not attempt))
+            parts.append(system.solve(-residual, 0.1 * noise, measured=not attempt))
             step = step + parts[-1]
         attained = gap < inf and not cut and not (weak & penalty.free).any()
         share = sample.total_weight / self.objective.data.total_weight
         newton = share * step if gap == inf or share * divergence > self.limit or share == 1 else None
-        found = Certificate(
-            divergence + gap,
-            divergence + criterion,
-            divergence,
-            attained,
-            newton,
-            weak.any(axis=0) & (system.matrix is not None),
-        )
+        columns = weak.any(axis=0) & (system.matrix is not None)
+        found = Certificate(divergence + gap, divergence + criterion, divergence, attained, newton, columns)
         self._keep(found)
         return found, gaps, system
 
@@ -177,23 +172,21 @@ class _Search:
 
     def _widened(self, unknowns: Array, gaps: Array) -> Array:
         """With the unknowns added whose own gaps would pass the limit, as far as the budget allows."""
-        rest, wider = np.where(unknowns, 0, gaps), unknowns
-        if not rest.sum() <= 0.9 * self.limit:
-            wider = unknowns | self.interior | (rest > 0.1 * self.limit / rest.size)
-            room = min(NEWTON_UNKNOWNS, rest.size - 1)
-            if not self._affordable(wider):
-                largest = np.argpartition(-rest, room, axis=None)[:room]
-                largest = largest[np.argsort(-rest.take(largest))]
-                wider, count = unknowns.copy(), min(room, 4)
-                wider.put(largest[:count], True)
-                while count < room and not rest[~wider].sum() <= 0.25 * self.limit:
-                    more, count = wider.copy(), 4 * count
-                    more.put(largest[:count], True)
-                    if not self._affordable(more):
-                        break
-                    wider = more
-                wider = unknowns | (wider & (rest > 0)) if rest[~wider].sum() <= self.limit else unknowns
-        return wider
+        rest = np.where(unknowns, 0, gaps)
+        if rest.sum() <= 0.9 * self.limit:
+            return unknowns
+        if self._affordable(everything := unknowns | self.interior | (rest > 0.1 * self.limit / rest.size)):
+            return everything
+        room = min(NEWTON_UNKNOWNS, rest.size - 1)
+        largest = np.argpartition(-rest, room, axis=None)[:room]
+        largest, wider = largest[np.argsort(-rest.take(largest))], unknowns
+        for count in (4, 16, 64, 256, 1024, room):
+            more = unknowns.copy()
+            more.put(largest[:count], True)
+            if rest[~wider].sum() <= self.limit / 4 or (count > 4 and not self._affordable(more)):
+                break
+            wider = more
+        return unknowns | (wider & (rest > 0)) if rest[~wider].sum() <= self.limit else unknowns
 
     def _sample_size(self, unknowns: Array) -> int:
         """A share of the rows, or fewer if those would cost much."""

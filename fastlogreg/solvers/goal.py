@@ -75,5 +75,10 @@ class Goal:
             self.watch(value, gap)
 
     @property
+    def effort(self) -> float:
+        """A factor on the rows and the work that go into curvature. Each refusal suggests that they were too few."""
+        return 4.0 ** min(self.refusals, 20)
+
+    @property
     def exhausted(self) -> bool:
         return len(self.history) > self.max_iter

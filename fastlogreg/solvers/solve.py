@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Array
 from .certificate import SAMPLE_SHARE, Certificate, certify
 from .costs import hessian_cost, pass_work
 from .goal import Goal, Solution, Start, Status
-from .methods.descent import Proposal, line_search
+from .methods.extrapolation import extrapolate
 from .objective import Objective, Point
 from .separation import Separation, find_separation
 from .strategy import Minimizer, minimize
 
-FIRST_CHECK = 100  # iterations after which a method is paused to see whether it is lost; the wait then doubles
-NEWTON_STEPS = 16  # an optimum seldom needs more, so without a penalty the first check comes then
+FIRST_PAUSE = 100  # iterations after which a method is paused to see whether it is lost; the wait then doubles
+NEWTON_STEPS = 16  # an optimum seldom needs more, so without a penalty the first pause comes then
 IDLE_ROUNDS = 2  # refusals in a row that gain nothing, after which rounding is taken to have stopped the fit
 
 
@@ -28,53 +27,70 @@ class Verdict(NamedTuple):
 
 def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, first: Minimizer = minimize) -> Verdict:
     """The status is CONVERGED only with a certificate. `first` makes the first attempt."""
-    separable = objective.penalty.free[:-1].any()
-    check = NEWTON_STEPS + int(min(2 * hessian_cost(objective), FIRST_CHECK)) if separable else FIRST_CHECK
-    aim, run, idle, before, earlier = goal, first, 0, (inf, inf), inf
+    separable, run = objective.penalty.free[:-1].any(), first
+    rounds = _Rounds(objective, goal, separable)
     while True:
-        solution = run(objective, start, replace(aim, max_iter=min(check, goal.max_iter), spent=len(goal.history)), solver)
-        if solution.status is Status.NOT_FINITE or not np.isfinite(
-            (point := _checked(objective, solution, goal)).value
-        ):
+        solution = run(objective, start, rounds.goal(), solver)
+        point = None if solution.status is Status.NOT_FINITE else _checked(objective, solution, goal)
+        if point is None or not np.isfinite(point.value):
             return Verdict(Solution(solution.theta, Status.NOT_FINITE))
-        paused, estimate = solution.status is Status.OUT_OF_ITERATIONS, goal.history[-1][1]
-        allowed = goal.allowed(point.value)
-        limit = max(min(allowed, goal.absolute / SAMPLE_SHARE), 2 * objective.resolution(point))
-        last_try = idle >= IDLE_ROUNDS
-        budget = inf if last_try else _budget(objective, solution, aim)
-        proof = certify(objective, point, limit, budget, solution.dual)
-        polishing = paused and goal.polish and goal.wanted(point.value) < estimate < 0.1 * earlier
-        met = proof.criterion <= limit and not polishing
-        doubtful = separable and not (met and proof.attained)
-        separation = find_separation(objective, point.theta, met) if doubtful else None
-        if separation or met or last_try or goal.exhausted:
+        limit = max(min(goal.allowed(point.value), goal.absolute / SAMPLE_SHARE), 2 * objective.resolution(point))
+        proof = certify(objective, point, limit, rounds.budget(solution), solution.dual)
+        met = proof.criterion <= limit and not rounds.is_polishing(solution, point)
+        if separable and not (met and proof.attained) and (found := find_separation(objective, point.theta, met)):
+            _record(goal, solution, point, inf)
+            return Verdict(Solution(point.theta, Status.SEPARATED, point=point), separation=found)
+        if met or rounds.stalled or goal.exhausted:
             break
-
-        if paused:
-            check, earlier = 2 * check, estimate
-        else:
-            gained = (
-                point.value < before[0] - max(0.1 * limit, objective.value_noise(point))
-                or proof.criterion < before[1] / 2
-            )
-            idle, before = 0 if gained else idle + 1, (point.value, min(proof.criterion, before[1]))
-            shrink = min(max(0.5 * limit / proof.criterion, 1e-3), 0.5)
-            aim = replace(aim, ceiling=shrink * estimate, refusals=aim.refusals + 1)
+        rounds.refuse(solution, point, proof.criterion, limit)
         if proof.step is not None and solution.dual is None:
-            point = _follow(objective, point, proof.step, limit)
+            point = extrapolate(objective, point, proof.step, limit)
         start, run = Start(point.theta, None, solution.method, point), minimize
         solver = "newton" if solution.hessian else solver
 
-    if not separation and proof.criterion >= point.value:  # settle for any bound
-        proof = certify(objective, point, point.value / 2, budget)._replace(weak=proof.weak)
-    _record(goal, solution, point, proof)
-    if separation:
-        status, proof = Status.SEPARATED, Certificate(inf, inf)
-    elif proof.criterion <= allowed:
-        status = Status.CONVERGED
-    else:
-        status = Status.OUT_OF_ITERATIONS if goal.exhausted and paused else Status.STALLED
-    return Verdict(solution._replace(theta=point.theta, status=status, point=point, dual=None), proof, separation)
+    if proof.criterion >= point.value:  # settle for any bound
+        proof = certify(objective, point, point.value / 2, rounds.budget(solution))._replace(weak=proof.weak)
+    _record(goal, solution, point, proof.criterion)
+    status = Status.OUT_OF_ITERATIONS if goal.exhausted else Status.STALLED
+    status = Status.CONVERGED if proof.criterion <= goal.allowed(point.value) and point.value else status
+    return Verdict(solution._replace(theta=point.theta, status=status, point=point, dual=None), proof)
+
+
+class _Rounds:
+    """What the method is asked for in each round, and what a proof may cost, in view of the rounds before."""
+
+    def __init__(self, objective: Objective, goal: Goal, separable: bool) -> None:
+        self.objective, self.aim = objective, goal
+        self.pause = NEWTON_STEPS + int(min(2 * hessian_cost(objective), FIRST_PAUSE)) if separable else FIRST_PAUSE
+        self.idle, self.value, self.bound, self.paused_estimate = 0, inf, inf, inf
+
+    @property
+    def stalled(self) -> bool:
+        return self.idle >= IDLE_ROUNDS
+
+    def goal(self) -> Goal:
+        return replace(self.aim, max_iter=min(self.pause, self.aim.max_iter), spent=len(self.aim.history))
+
+    def budget(self, solution: Solution) -> float:
+        """It grows with the work that a refusal would put at stake."""
+        passes = 3 + 0.1 * len(self.aim.history) + (2 * hessian_cost(self.objective) if solution.hessian else 0)
+        return inf if self.stalled else passes * self.aim.effort * pass_work(self.objective)
+
+    def is_polishing(self, solution: Solution, point: Point) -> bool:
+        """Whether a paused method is still making good progress towards full precision."""
+        gaining = self.aim.wanted(point.value) < self.aim.history[-1][1] < 0.1 * self.paused_estimate
+        return solution.status is Status.OUT_OF_ITERATIONS and self.aim.polish and gaining
+
+    def refuse(self, solution: Solution, point: Point, bound: float, limit: float) -> None:
+        estimate = self.aim.history[-1][1]
+        if solution.status is Status.OUT_OF_ITERATIONS:
+            self.pause, self.paused_estimate = 2 * self.pause, estimate
+            return
+        fell = point.value < self.value - max(0.1 * limit, self.objective.value_noise(point))
+        self.idle = 0 if fell or bound < self.bound / 2 else self.idle + 1
+        self.value, self.bound = point.value, min(bound, self.bound)
+        shrink = min(max(0.5 * limit / (bound + 1e-300), 1e-3), 0.5)
+        self.aim = replace(self.aim, ceiling=shrink * estimate, refusals=self.aim.refusals + 1)
 
 
 def _checked(objective: Objective, solution: Solution, goal: Goal) -> Point:
@@ -90,39 +106,10 @@ def _checked(objective: Objective, solution: Solution, goal: Goal) -> Point:
     return last if last and not point.value <= last.value + objective.value_noise(last) else objective.shifted(point)
 
 
-def _budget(objective: Objective, solution: Solution, goal: Goal) -> float:
-    """What one attempt at a proof may cost. It grows with the work that a refusal would put at stake."""
-    passes = 3 + 0.1 * len(goal.history) + (2 * hessian_cost(objective) if solution.hessian else 0)
-    return passes * 4.0 ** min(goal.refusals, 20) * pass_work(objective)
-
-
-def _follow(objective: Objective, point: Point, step: Array, slack: float) -> Point:
-    """Take the certificate's Newton step, and go on doubling it in each column that still slopes downhill.
-
-    An outlier that is predicted well holds Newton's method to steps of 1 in its score, and hides the other rows.
-    """
-    objective, penalty = objective.in_float64(), objective.penalty
-    bounds = None if penalty.smooth else penalty.face(point.theta, -step)
-    following = line_search(objective, point, Proposal(step, inf, bounds=bounds), None)
-    if following is None:
-        return point
-    step = following.theta - point.theta
-    for _ in range(10):  # which takes a score past 745, where the exponential vanishes
-        before, after = ((penalty.slope(each.theta, each.grad) * step).sum(axis=0) for each in (point, following))
-        step = step * ((after < 0) & (after > before))
-        if not step.any():
-            break
-        trial = objective.evaluate(np.clip(following.theta + step, *(bounds or (-inf, inf))))
-        if not trial.value <= following.value + 1e-3 * slack:
-            break
-        point, following, step = following, trial, 2 * step
-    return following
-
-
-def _record(goal: Goal, solution: Solution, point: Point, proof: Certificate) -> None:
+def _record(goal: Goal, solution: Solution, point: Point, bound: float) -> None:
     """End the history with the result, and with its proved gap if that is finite."""
     value, estimate = goal.history[-1]
-    gap = proof.criterion if proof.criterion < point.value else estimate
+    gap = bound if bound < point.value else estimate
     if solution.point and solution.point.value != point.value and value == solution.point.value and not goal.exhausted:
         goal.record(point.value, gap)
     else:

@@ -93,11 +93,13 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
     if cost == np.inf or solver == "lbfgs" or (solver == "auto" and costly and start.hessian is None):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
         lbfgs = LBFGS(objective, start.method if isinstance(start.method, LBFGS) else None)
-        solution = descend(objective, lbfgs, start, goal, patience=max(cost, LOYALTY * (solver == "lbfgs")) - goal.spent)
+        solution = descend(
+            objective, lbfgs, start, goal, patience=max(cost, LOYALTY * (solver == "lbfgs")) - goal.spent
+        )
         if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted or cost == np.inf:
             return solution._replace(method=lbfgs)
         start = Start(solution.theta)
-    newton = Newton(objective, start, 4.0 ** min(goal.refusals, 20))
+    newton = Newton(objective, start, goal.effort)
     solution = descend(objective, newton, start, goal)
     return solution if solution.status is Status.NOT_FINITE else solution._replace(hessian=newton.model.hessian)
 

@@ -42,7 +42,9 @@ def test_zeros_and_values_match_saga(classes):
     X, y = make_dense(300, 12, classes, support=0.3)
     options = {"C": 0.05, "l1_ratio": 0.8}
     ours = LogisticRegression(**options).fit(X, y)
-    theirs = Peer(**named("elasticnet"), solver="saga", tol=1e-11, max_iter=100_000, random_state=0, **options).fit(X, y)
+    theirs = Peer(**named("elasticnet"), solver="saga", tol=1e-11, max_iter=100_000, random_state=0, **options).fit(
+        X, y
+    )
     np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
 

@@ -34,6 +34,7 @@ class Run(NamedTuple):
     settled: bool
     totals: Array  # the weight of each class in each part
     history: dict[str, Array]
+    gap: float = inf  # a proved bound, relative to the optimum
 
 
 class Part:

@@ -45,14 +45,14 @@ def _finish(run: Run, data: Dataset, plan: Plan, tol: float) -> tuple[Run, Outco
     exact = exact_fit(data, model._replace(tol=tol), run.params)
     if exact.status is not Status.CONVERGED:
         return run, Outcome.SEPARATED if exact.status is Status.SEPARATED else Outcome.UNSETTLED
-    value, gap = exact.history[-1]
-    if run.value * n_rows <= (value - gap) * (1 + NEAR * tol):
-        return run, Outcome.CONVERGED
+    value, criterion = exact.history[-1]
+    if run.value * n_rows <= (value - criterion) * (1 + NEAR * tol):
+        return run._replace(gap=max(run.value * n_rows / value * (1 + exact.gap) - 1, 1e-15)), Outcome.CONVERGED
     if data.in_memory:  # passes are cheap, so go on until the result hardly depends on how X is stored
         closer = exact_fit(data, model._replace(tol=min(tol, 1e-9)), exact.params)
         exact = closer if closer.status is Status.CONVERGED else exact
     run.learner.move_to(exact.params)
-    return run._replace(params=exact.params, value=exact.history[-1][0] / n_rows), Outcome.CONVERGED
+    return run._replace(params=exact.params, value=exact.history[-1][0] / n_rows, gap=exact.gap), Outcome.CONVERGED
 
 
 def _has_diverged(run: Run, data: Dataset, plan: Plan) -> bool:
