@@ -24,7 +24,7 @@ from .penalty import MANY_ACTIVE
 TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
 SAMPLE_SHARE = 1 / 24  # of the rows; the bound is looser than the truth by about its inverse
 ROWS_PER_UNKNOWN = 8  # the fewest that make a sampled Hessian well conditioned
-REFINEMENTS = 3  # of a solve, against the residual that the rows give
+REFINEMENTS = 5  # of a solve, against the residual that the rows give
 
 
 class Certificate(NamedTuple):
@@ -143,8 +143,12 @@ class _Search:
             met = unknowns & (np.abs(residual) <= noise)
             gaps, gap, criterion = self._gaps(grad - residual * met)
             needless = not gaps[moving & ~met].sum() > 0.1 * max(self.limit, divergence)
-            if needless or attempt == (1 if cut else REFINEMENTS):
+            if needless or attempt == REFINEMENTS:
                 break
+            if cut and attempt == 1:  # what was cut cannot be made up, so settle the unknowns that have no other bound
+                if gap < inf or not (moving & ~penalty.free).any():
+                    break
+                system.factor(moving := moving & penalty.free)
             parts.append(system.solve(-residual, 0.1 * noise, measured=not attempt))
             step = step + parts[-1]
         attained = gap < inf and not cut and not (weak & penalty.free).any()
