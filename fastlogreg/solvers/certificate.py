@@ -13,8 +13,8 @@ import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 
-from ..data import Array, Block, Dataset, Frame
-from ..data.dataset import most_rows, probabilities, residuals_of, transposed_product
+from ..data import Array, Block, Dataset, Features, Frame
+from ..data.dataset import most_rows, residuals_of, transposed_product
 from ..data.sampling import thin
 from .costs import NEWTON_UNKNOWNS, system_work
 from .curvature.system import NewtonSystem, model_of, tilted
@@ -51,6 +51,8 @@ def certify(objective: Objective, point: Point, limit: float, budget: float, dua
         search.try_dual(dual)
     if not search.best.criterion <= limit and (dual is None or budget == inf or search.required[:, :-1].any()):
         search.run()
+    if not search.best.criterion <= limit and budget == inf:
+        search.run_without_settled_pairs()
     floor = objective.resolution(point)
     return search.best._replace(gap=max(search.best.gap, floor), criterion=max(search.best.criterion, floor))
 
@@ -94,6 +96,27 @@ class _Search:
                 sample, by_leverage = self._leverage_sample(2 * size, system), True
             else:
                 return
+
+    def run_without_settled_pairs(self) -> None:
+        """Start from probabilities whose smallest are zero. A column that lies wholly in such rows then needs no step."""
+        data, full, (theta, value) = self.objective.data, self.model, (self.point.theta, self.point.value)
+        level = min(0.01 * self.limit / data.total_weight, 0.01) / len(data.class_totals)
+
+        def model(block: Block) -> Array:
+            proba = full(block)
+            proba[proba < level] = 0
+            return proba / proba.sum(axis=1, keepdims=True)
+
+        def with_residuals(block: Block) -> tuple[Features, Array]:
+            return block.features, np.ascontiguousarray(block.weighted(residuals_of(model(block), block.y).T).T)
+
+        raw = data.sum(lambda blocks: transposed_product(map(with_residuals, blocks)), 2, 1, most_rows(len(theta)))
+        grad = self.objective.in_frame(raw) + self.objective.penalty.l2 * theta
+        search, dropped = _Search(self.objective, Point(theta, value, grad), 0.98 * self.limit, inf), 0.02 * self.limit
+        search.model = model
+        search.run()
+        if (found := search.best).criterion + dropped < self.best.criterion:
+            self.best = Certificate(found.gap + dropped, found.criterion + dropped, found.divergence + dropped)
 
     def try_dual(self, dual: Array) -> None:
         """Bound the gap at given probabilities, once they are tilted to meet the intercepts' constraints. One pass."""

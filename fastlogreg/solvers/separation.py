@@ -2,23 +2,26 @@
 
 Such a direction moves only unpenalised coefficients. It raises some rows' own class over a rival class, and lowers it
 in none. The search takes the (row, rival) pairs that the fit has nearly settled, and projects the coefficients onto
-the directions that leave all other pairs alone. One pass then checks every margin, so what it returns is proved.
+the directions that leave all other pairs alone. If that harms some pair, a linear program on the same coefficients
+decides (Konis, 2007). A pass checks every margin, so what is returned is proved.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import linprog
 
 from ..data import Array, Block, Features, Frame
-from ..data.dataset import most_rows, probabilities, residuals_of, transposed_product
-from .curvature.system import Model, NewtonSystem, tilted
+from ..data.dataset import most_rows, probabilities, transposed_product
+from .curvature.system import NewtonSystem, tilted
 from .objective import Objective
 
 SETTLED = (0.1, 1e-5)  # a rival's probabilities under which a pair may be separated, tried in turn
 MARGIN_NOISE = 1e-9  # of the size of the terms that add up to a row's margin
-ROUNDS = 6  # of returning the pairs that a direction harms to those that it must leave alone
+PROGRAM_VALUES = 100_000  # in a square system of a linear program's constraints; beyond this it takes seconds
+PROGRAM_ROUNDS = 30  # of adding the pairs that its solution harms
 
 
 class Separation(NamedTuple):
@@ -38,32 +41,14 @@ class Separation(NamedTuple):
 def find_separation(objective: Objective, theta: Array, at_rest: bool) -> Separation | None:
     """A fit that is `at_rest` has already driven any separated pair far apart."""
     penalty = objective.penalty
-    free = penalty.free & (objective.frame.unit > 0)
-    movable = free & (
-        (theta > penalty.lower) & (penalty.upper == np.inf) | (theta < penalty.upper) & (penalty.lower == -np.inf)
-    )
-    if not movable[:, :-1].any():
+    movable = penalty.free & (objective.frame.unit > 0) & ((penalty.lower == -np.inf) | (penalty.upper == np.inf))
+    unknowns = movable & penalty.is_interior(theta)
+    if not unknowns[:, :-1].any():
         return None
     for level in np.compress(_is_reached(objective, objective.to_params(theta)), SETTLED)[int(at_rest) :]:
-        unknowns = movable.copy()
-        harmful: list[Model] = []
-        for _ in range(ROUNDS):
-            model = _open_pairs(objective.to_params(theta), level, harmful)
-            direction = _project(objective, model, unknowns, theta)
-            if not direction.any():
-                break
-            blocked = np.where(direction > 0, penalty.upper < np.inf, (direction < 0) & (penalty.lower > -np.inf))
-            if blocked.any():
-                unknowns &= ~blocked
-                continue
-            params, sizes = objective.to_params(direction), np.abs(direction).max(axis=0)
-            margins = partial(_margins, params, Frame(objective.frame.centre, objective.frame.unit * sizes))
-            gained, harmed, untouched = _count_margins(objective, margins)
-            if gained and not harmed:
-                return Separation(params, sizes[:-1], int(gained), untouched)
-            if not harmed:
-                break
-            harmful = [*harmful, margins]
+        direction = _project(objective, theta, unknowns, level)
+        if direction[:, :-1].any() and (found := _repair(objective, direction)):
+            return found
     return None
 
 
@@ -71,63 +56,113 @@ def _is_reached(objective: Objective, params: Array) -> Array:
     """Whether any probability lies under each of the levels."""
 
     def collect(blocks: Iterator[Block]) -> Array:
-        smallest = (probabilities(block.scores(params)).min() for block in blocks)
-        return np.sum([least < np.array(SETTLED) for least in smallest], axis=0)
+        return np.sum([probabilities(block.scores(params)).min() < np.array(SETTLED) for block in blocks], axis=0)
 
     return objective.data.sum(collect, len(params), 1, most_rows(len(params))) > 0
 
 
-def _margins(params: Array, terms: Frame, block: Block) -> Array:
-    """By row and class: how far a direction raises the row's own class over that one, in units of its rounding."""
-    z = block.moves(params) if len(params) > 1 else block.moves(params) * [0, 1]
-    margins = np.take_along_axis(z, block.y.astype(np.intp)[:, None], 1) - z
-    margins /= MARGIN_NOISE * np.sqrt(block.features.reach(terms))[:, None] + 1e-300
-    return margins * (block.weight > 0)[:, None] if len(block.weight) else margins
-
-
-def _open_pairs(params: Array, level: float, harmful: list[Model]) -> Model:
-    """Equal shares for a row's class and its unsettled rivals. Their Hessian is singular where those pairs stay put."""
+def _project(objective: Objective, theta: Array, unknowns: Array, level: float) -> Array:
+    """The part of `theta` that moves no pair whose rival has a probability of `level` or more."""
+    params = objective.to_params(theta)
 
     def model(block: Block) -> Array:
-        open_ = probabilities(block.scores(params)) >= level
-        for margins in harmful:
-            open_ |= margins(block) < -1
-        open_[np.arange(len(open_)), block.y.astype(np.intp)] = True
-        return open_ / open_.sum(axis=1, keepdims=True)
+        """Equal shares for a row's class and those rivals. Their Hessian is singular where those pairs stay put."""
+        contested = probabilities(block.scores(params)) >= level
+        contested[np.arange(len(contested)), block.y.astype(np.intp)] = True
+        return contested / contested.sum(axis=1, keepdims=True)
 
-    return model
-
-
-def _project(objective: Objective, model: Model, unknowns: Array, theta: Array) -> Array:
-    """The part of `theta` that moves no open pair, with rounding cleared to zero."""
     system, direction = NewtonSystem(objective, model, unknowns), theta * unknowns
     system.factor(unknowns)
     size = np.abs(direction).max()
     for _ in range(4):
-        pull = tilted(objective, model, direction[None, None])[0][0] * unknowns
-        change = system.solve(pull, 0.0)
+        change = system.solve(tilted(objective, model, direction[None, None])[0][0], 0.0)
         direction -= change
         if np.abs(change).max() < 1e-3 * MARGIN_NOISE * size:
             break
+    return _cleared(objective, direction, size)
+
+
+def _cleared(objective: Objective, direction: Array, size: float) -> Array:
+    """Without rounding, and without any shift that is common to all classes."""
     if len(direction) > 1:
-        whole = unknowns.all(axis=0) & ~objective.penalty.kinked
-        direction[:, whole] -= np.sort(direction[:, whole], axis=0)[len(direction) // 2]
+        direction -= np.sort(direction, axis=0)[len(direction) // 2] * ~objective.penalty.kinked
     return direction * (np.abs(direction) > MARGIN_NOISE * size)
 
 
-def _count_margins(objective: Objective, margins_of: Model) -> tuple[float, float, Array]:
-    """The pairs that a direction drives apart, those that it harms, and the sums over the rows that it leaves alone."""
+def _repair(objective: Objective, direction: Array) -> Separation | None:
+    """This direction, or else the one in the same columns with the greatest sum of margins, if it harms no pair."""
+    support = np.broadcast_to(direction.any(axis=0), direction.shape)
+    penalty, count = objective.penalty.at(support), int(np.count_nonzero(support))
+    limits = np.column_stack((-1.0 * (penalty.lower == -np.inf), penalty.upper == np.inf))
+    affordable = count * min(count, len(direction) * (objective.data.features.row_size + 1)) <= PROGRAM_VALUES
+    constraints, total = [], None
+    for _ in range(PROGRAM_ROUNDS):
+        found, harmed = _check(objective, direction, support, 3 * count + 20 if affordable else 0)
+        moves = np.sign(direction[support])
+        if found is not None and ((limits[:, 0] <= moves) & (moves <= limits[:, 1])).all():
+            return found if found.n_pairs else None
+        if not affordable:
+            return None
+        constraints += harmed
+        total = _summed_margins(objective)[support] if total is None else total
+        rows = -sp.vstack(constraints) if constraints else sp.csr_array((1, count))
+        program = linprog(-total / (np.abs(total).max() or 1), rows, np.zeros(rows.shape[0]), bounds=limits)
+        if not program.success or program.fun > -MARGIN_NOISE:
+            return None
+        direction = np.zeros(support.shape)
+        direction[support] = program.x
+        direction = _cleared(objective, direction, 1)
+    return None
 
-    def collect(blocks: Iterator[Block]) -> tuple[Array, Array]:
-        counts = np.zeros(2)
+
+def _summed_margins(objective: Objective) -> Array:
+    """The gradient of the sum of all pairs' margins."""
+    n_scores, n_classes = objective.shape[0], len(objective.data.class_totals)
+
+    def signs(block: Block) -> tuple[Features, Array]:
+        own = block.y[:, None] == np.arange(n_classes - n_scores, n_classes)
+        return block.features, (n_classes * own - 1.0) * _counts(block)
+
+    return objective.in_frame(objective.data.sum(lambda blocks: transposed_product(map(signs, blocks))), 0.0)
+
+
+def _counts(block: Block) -> Array:
+    """Whether each row has weight."""
+    return (block.weighted(np.ones(len(block.y))) > 0)[:, None]
+
+
+def _check(
+    objective: Objective, direction: Array, support: Array, most: int
+) -> tuple[Separation | None, list[sp.csr_array]]:
+    """What a direction separates, if it harms no pair. Otherwise, the margins' gradients of about `most` that it does."""
+    frame, params, sizes = objective.frame, objective.to_params(direction), np.abs(direction).max(axis=0)
+    terms, rate = Frame(frame.centre, frame.unit * sizes), most / objective.n_rows
+
+    def collect(blocks: Iterator[Block]) -> tuple[Array, Array, list[sp.csr_array]]:
+        counts, constraints = np.zeros(2, int), []
 
         def untouched(block: Block) -> tuple[Features, Array]:
-            margins = margins_of(block)
-            gained = margins > 100
-            counts[:] += np.count_nonzero(gained), np.count_nonzero(margins < -1)
+            z = block.moves(params) if len(params) > 1 else block.moves(params) * [0, 1]
+            margins = (np.take_along_axis(z, block.y.astype(np.intp)[:, None], 1) - z) * _counts(block)
+            margins /= MARGIN_NOISE * np.sqrt(block.features.reach(terms))[:, None] + 1e-300
+            gained, harmed = margins > 100, np.flatnonzero(margins < -1)
+            counts[:] += np.count_nonzero(gained), len(harmed)
+            if most and len(harmed):  # drawn evenly, since the worst ones tend to be alike
+                rows, rivals = np.divmod(harmed[:: 1 + len(harmed) // int(8 + rate * len(z))], z.shape[1])
+                constraints.append(_margin_gradients(block, frame, support, rows, rivals))
             return block.features, block.weighted(1.0 * ~gained.any(axis=1))[:, None]
 
-        return transposed_product(map(untouched, blocks)), counts
+        return transposed_product(map(untouched, blocks)), counts, constraints
 
-    sums, (gained, harmed) = objective.data.sum(collect, 2 * objective.shape[0], 1, most_rows(objective.shape[0]))
-    return gained, harmed, sums[0]
+    sums, (gained, harmed), constraints = objective.data.sum(collect, 2 * len(params), 1, most_rows(len(params)))
+    return None if harmed else Separation(params, sizes[:-1], int(gained), sums[0]), constraints
+
+
+def _margin_gradients(block: Block, frame: Frame, support: Array, rows: Array, rivals: Array) -> sp.csr_array:
+    """By pair and by unknown of `support`, each scaled to a largest entry of 1."""
+    classes, columns = support.nonzero()
+    X = sp.csr_array(block.features.in_frame(rows, frame))[:, columns].tocoo()
+    moved = classes[X.col] + (len(support) == 1)
+    X.data *= 1.0 * (moved == block.y[rows][X.row]) - (moved == rivals[X.row])
+    X.data /= abs(X).max(axis=1).toarray().ravel()[X.row] + 1e-300
+    return X.tocsr()

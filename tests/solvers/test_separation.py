@@ -97,3 +97,21 @@ def test_an_outlier_is_not_separation(row, size):
     expected = LogisticRegression(C=np.inf).fit(np.delete(X, row, 0), np.delete(y, row)).coef_
     X[row, 0] = size * np.sign(expected[0, 0]) * (2 * y[row] - 1)
     np.testing.assert_allclose(LogisticRegression(C=np.inf).fit(X, y).coef_, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_columns_that_a_rare_class_never_has(seed):
+    """Most rows are settled by other columns, so the fit's own coefficients on these point anywhere."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.normal(size=(2000, 6)), rng.poisson(np.exp(rng.normal(-2, 2, (2000, 6))))])
+    y = 8 * X[:, 0] + rng.logistic(size=2000) > 12
+    X[y, 9:] = 0
+    assert culprits(X, y) == ["x9", "x10", "x11"]
+
+
+def test_a_column_that_lies_only_in_settled_rows_of_both_classes():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 4))
+    y = 60 * X[:, 0] + rng.logistic(size=3000) > 0
+    X[:, 1:] = rng.exponential(size=(3000, 3)) * (np.abs(X[:, :1]) > 1.5)
+    assert LogisticRegression(C=np.inf).fit(X, y).converged_
