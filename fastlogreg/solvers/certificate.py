@@ -98,7 +98,7 @@ class _Search:
                 return
 
     def run_without_settled_pairs(self) -> None:
-        """Start from probabilities whose smallest are zero. A column that lies wholly in such rows then needs no step."""
+        """Start from probabilities whose smallest are zero. A column that lies only in such rows needs no step."""
         data, full, (theta, value) = self.objective.data, self.model, (self.point.theta, self.point.value)
         level = min(0.01 * self.limit / data.total_weight, 0.01) / len(data.class_totals)
 

@@ -107,8 +107,8 @@ def _screened(problem: Problem, strengths: Array) -> Iterator[Fit]:
             grad = objective.in_frame(raw)
             # The proof holds for all columns if those left out stay under the L1 weight at its dual point too.
             radius = (verdict.proof.divergence / 2) ** 0.5 if verdict.proof.gap < np.inf else 0
-            slopes = (objective.penalty.slope(theta, grad + side * radius * norms) for side in (-1, 1))
-            waiting = np.logical_or(*slopes).any(axis=0)[:-1]
+            slopes = [objective.penalty.slope(theta, grad + side * radius * norms) for side in (-1, 1)]
+            waiting = np.abs(slopes).max(axis=(0, 1))[:-1] > 0
             waiting[columns] = False
             grads = [*grads[-1:], (strength, grad)]
             if missed.any() or waiting.any():  # the next stretch goes again from the first point that missed a column

@@ -134,7 +134,7 @@ def _counts(block: Block) -> Array:
 def _check(
     objective: Objective, direction: Array, support: Array, most: int
 ) -> tuple[Separation | None, list[sp.csr_array]]:
-    """What a direction separates, if it harms no pair. Otherwise, the margins' gradients of about `most` that it does."""
+    """What a direction separates, if it harms no pair. Otherwise, the margins' gradients of `most` that it harms."""
     frame, params, sizes = objective.frame, objective.to_params(direction), np.abs(direction).max(axis=0)
     terms, rate = Frame(frame.centre, frame.unit * sizes), most / objective.n_rows
 

@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, first: Minimizer = minimize) -> Verdict:
     """The status is CONVERGED only with a certificate. `first` makes the first attempt."""
-    separable, run = objective.penalty.free[:-1].any(), first
+    separable, run = bool(objective.penalty.free[:-1].any()), first
     rounds = _Rounds(objective, goal, separable)
     while True:
         solution = run(objective, start, rounds.goal(), solver)
@@ -44,7 +44,7 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
             break
         rounds.refuse(solution, point, proof.criterion, limit)
         if proof.step is not None and solution.dual is None:
-            point = extrapolate(objective, point, proof.step, limit)
+            point = extrapolate(objective, point, proof.step)
         start, run = Start(point.theta, None, solution.method, point), minimize
         solver = "newton" if solution.hessian else solver
 
@@ -77,8 +77,8 @@ class _Rounds:
         return inf if self.stalled else passes * self.aim.effort * pass_work(self.objective)
 
     def is_polishing(self, solution: Solution, point: Point) -> bool:
-        """Whether a paused method is still making good progress towards full precision."""
-        gaining = self.aim.wanted(point.value) < self.aim.history[-1][1] < 0.1 * self.paused_estimate
+        """Whether a paused method is still making progress towards full precision."""
+        gaining = self.aim.wanted(point.value) < self.aim.history[-1][1] < 0.9 * self.paused_estimate
         return solution.status is Status.OUT_OF_ITERATIONS and self.aim.polish and gaining
 
     def refuse(self, solution: Solution, point: Point, bound: float, limit: float) -> None:

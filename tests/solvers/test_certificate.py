@@ -232,3 +232,16 @@ def test_a_column_that_is_constant_up_to_rounding(store):
 def test_a_tolerance_under_rounding_stops_at_once():
     with pytest.warns(ConvergenceWarning, match="Rounding stopped the fit at a relative gap of at most 1.0e-16"):
         assert LogisticRegression(tol=0).fit(*make_dense(500, 4)).n_iter_ < 15
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("n", [500, 60_000])
+def test_exactly_collinear_columns_keep_small_coefficients(seed, n):
+    X, y = make_dense(n, 8, 2 + seed % 2, seed)
+    shares = np.random.default_rng(seed).dirichlet(np.ones(4), n) * 100
+    X = np.column_stack([X + 10.0 ** (seed % 4), shares, np.full(n, 2013.0)])
+    X = np.column_stack([X, X[:, 0], X[:, 1] + 0.3 * X[:, 2]])
+    with pytest.warns(UserWarning, match="not unique"):
+        fit = LogisticRegression(C=np.inf, n_threads=1 + seed // 4).fit(X, y)
+    assert fit.converged_
+    assert np.abs(fit.coef_).max() < 10

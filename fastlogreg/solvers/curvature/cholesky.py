@@ -34,7 +34,7 @@ class Cholesky:
         diagonal = self.matrix.diagonal()
         if (pivots > 1e-4 * diagonal).all():
             return pivots
-        # After a small pivot, a later one may consist of the ridge of far larger columns. Random signs estimate that part.
+        # After a small pivot, a later one may consist of the ridge of far larger columns. Random signs estimate that.
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(pivots), 4)) * np.sqrt(RIDGE * diagonal)[:, None]
         from_ridge = (dtrsm(1, self.factor, probes, lower=True) ** 2).mean(axis=1)
         return pivots * (pivots > WEAK * diagonal) * (from_ridge < 0.2)
@@ -42,8 +42,8 @@ class Cholesky:
     def measure_weak_directions(self, product: Callable[[Array], Array], norms: Array) -> None:
         """Replace the ridge by the true curvature, given the matrix's product with each line of a table.
 
-        A Gram matrix cannot hold a curvature under about 1e-13 of its diagonal, as between two timestamps, but a product
-        that goes through the rows can. `norms` are those of the columns before they were centred.
+        A Gram matrix cannot hold a curvature under about 1e-13 of its diagonal, as between two timestamps, but a
+        product that goes through the rows can. `norms` are those of the columns before they were centred.
         """
         strong = self.pivots() > 0
         weak = np.flatnonzero(~strong)
@@ -53,7 +53,7 @@ class Cholesky:
         directions = 1.0 * (np.arange(len(strong))[:, None] == weak)
         directions[strong] = -rest.solve(self.matrix[np.ix_(strong, weak)])
         directions /= np.sqrt(RIDGE * self.matrix.diagonal() @ directions**2)  # so that the ridge's curvature is 1
-        for attempt in range(3):  # each makes the directions more nearly conjugate to the strong columns
+        for attempt in range(6):  # each makes the directions more nearly conjugate to the strong columns
             products = product(directions.T).T
             correction = rest.solve(products[strong])
             coupling = correction.T @ products[strong]
@@ -62,10 +62,10 @@ class Cholesky:
             values, vectors = np.linalg.eigh((complement + complement.T) / 2)
             directions[strong] -= correction
             directions = directions @ vectors
-            rounding = (NULL * norms @ np.abs(directions)) ** 2
-            if values[0] > 1e-7 or (attempt and coupling.trace() < 100 * rounding.min()):
+            rounding, doubt = (NULL * norms @ np.abs(directions)) ** 2, coupling.trace()
+            if values[0] > max(1e-7, doubt) or (attempt and 10 * doubt < max(values[0], rounding.min())):
                 break
-        if (real := values > rounding).any():
+        if (real := values > rounding + doubt).any():
             self.measured = strong, rest, directions, np.where(real, values, 1)
 
     def solve(self, right: Array, measured: bool = True) -> Array:

@@ -46,7 +46,7 @@ def tilted(objective: Objective, model: Model, steps: Array, limit: float = np.i
                 for part in others:
                     out += block.moves(part)
                 compiled.tilt(proba, block.weight, limit, out, totals)
-            return block.features, moves[0] if len(moves) == 1 else np.hstack(moves)
+            return block.features, moves[0] if len(moves) == 1 else np.hstack(list(moves))
 
         return transposed_product(map(changes, blocks)), totals
 
@@ -113,8 +113,9 @@ class NewtonSystem:
     def factor(self, moving: Array) -> Array:
         """Get ready to solve for these unknowns. Returns the curvature that each has to itself, or zero if unknown."""
         solved, penalty = moving & self.curved, self.objective.penalty
-        if len(solved) > 1:  # softmax ignores a shift common to all classes, so hold one of them still
-            whole = np.flatnonzero(solved.all(axis=0) & ((penalty.l2 == 0) | ~penalty.kinked))
+        if len(solved) > 1:  # softmax ignores a shift common to all classes, so hold one still unless L2 does
+            ridged = penalty.l2 > 1e-6 * self.diagonal.max(axis=0) * ~penalty.kinked
+            whole = np.flatnonzero(solved.all(axis=0) & ~ridged)
             solved[self.diagonal[:, whole].argmax(axis=0), whole] = False
         self.positions, self.cholesky = np.flatnonzero(solved), None
         pivots = np.where(solved | (moving & ~self.curved), 0.0, np.inf)
@@ -138,6 +139,7 @@ class NewtonSystem:
         return out
 
     def _block(self, mask: Array) -> Array:
+        assert self.matrix is not None
         inner = mask[self.unknowns]
         return np.ascontiguousarray(self.matrix if inner.all() else self.matrix[np.ix_(inner, inner)])
 

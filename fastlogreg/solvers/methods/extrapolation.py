@@ -9,14 +9,14 @@ from ..objective import Objective, Point
 from .descent import Proposal, line_search
 
 
-def extrapolate(objective: Objective, point: Point, step: Array, slack: float) -> Point:
+def extrapolate(objective: Objective, point: Point, step: Array) -> Point:
     """Take a Newton step, and go on doubling it in each column that still slopes downhill.
 
     An outlier that is predicted well holds Newton's method to steps of 1 in its score, and hides the other rows.
     """
     objective, penalty = objective.in_float64(), objective.penalty
     bounds = None if penalty.smooth else penalty.face(point.theta, -step)
-    following = line_search(objective, point, Proposal(step, inf, bounds=bounds), None)
+    following = line_search(objective, point, Proposal(objective.balanced(step), inf, bounds=bounds), None)
     if following is None:
         return point
     step = following.theta - point.theta
@@ -26,7 +26,7 @@ def extrapolate(objective: Objective, point: Point, step: Array, slack: float) -
         if not step.any():
             break
         trial = objective.evaluate(np.clip(following.theta + step, *(bounds or (-inf, inf))))
-        if not trial.value <= following.value + 1e-3 * slack:
+        if not trial.value <= following.value * (1 + 1e-13):
             break
         point, following, step = following, trial, 2 * step
     return following

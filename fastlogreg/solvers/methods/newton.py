@@ -71,9 +71,9 @@ class Model:
         else:
             quadratic = KinkedQuadratic(self.matrix, grad, point.theta, self.objective.penalty)
             self.solved = quadratic.minimize(exact)
-            if exact and quadratic.weak and not self.collinear and len(free := quadratic.free()):
-                if (cholesky := self._factor(free, point)).measured:
-                    quadratic.finish_with(cholesky)
+            free = quadratic.free() if exact and quadratic.weak and not self.collinear else np.empty(0)
+            if len(free) and (cholesky := self._factor(free, point)).measured:
+                quadratic.finish_with(cholesky)
             best, penalty = quadratic.x, quadratic.penalty
             step, signs = best - theta, np.sign(theta)  # a difference of L1 norms would drown a small gain
             decrement = -float((grad + penalty.l1 * signs) @ step + penalty.l1 @ (np.abs(best) - signs * best))
