@@ -167,7 +167,11 @@ class Dataset:
 
     def some_rows(self, size: int) -> "Dataset":
         """About `size` rows, none at more than its own weight. If that is a large part, all of them, uncopied."""
-        return self if 3 * size > len(self.y) else self.own_rows(self.draw(size)[0])
+        if 3 * size > len(self.y):
+            return self
+        if len(self.weight):
+            return self.own_rows(self.draw(size)[0])
+        return replace(self.sample(size), weight=self.weight).recounted()
 
     def own_rows(self, rows: Array) -> "Dataset":
         """A copy of these rows, at their own weights."""

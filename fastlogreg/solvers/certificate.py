@@ -22,7 +22,7 @@ from .objective import EPSILON, Objective, Point
 from .penalty import MANY_ACTIVE
 
 TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
-SAMPLE_SHARE = 1 / 24  # of the rows; the bound is looser than the truth by about its inverse
+SAMPLE_SHARE = 1 / 20  # of the rows; the bound is looser than the truth by about its inverse
 ROWS_PER_UNKNOWN = 8  # the fewest that make a sampled Hessian well conditioned
 REFINEMENTS = 5  # of a solve, against the residual that the rows give
 

@@ -76,8 +76,8 @@ class Goal:
 
     @property
     def effort(self) -> float:
-        """A factor on the rows and the work that go into curvature. Each refusal suggests that they were too few."""
-        return 4.0 ** min(self.refusals, 20)
+        """A factor on the rows and the work that go into curvature. Repeated refusals suggest that they were too few."""
+        return 4.0 ** min(max(self.refusals - 1, 0), 20)
 
     @property
     def exhausted(self) -> bool:

@@ -45,7 +45,8 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
         rounds.refuse(solution, point, proof.criterion, limit)
         if proof.step is not None and solution.dual is None:
             point = extrapolate(objective, point, proof.step)
-        start, run = Start(point.theta, None, solution.method, point), minimize
+        trusted = rounds.aim.refusals == 1 and proof.gap < inf  # one near miss does not discredit a Hessian
+        start, run = Start(point.theta, solution.hessian if trusted else None, solution.method, point), minimize
         solver = "newton" if solution.hessian else solver
 
     if proof.criterion >= point.value:  # settle for any bound
@@ -73,7 +74,8 @@ class _Rounds:
 
     def budget(self, solution: Solution) -> float:
         """It grows with the work that a refusal would put at stake."""
-        passes = 3 + 0.1 * len(self.aim.history) + (2 * hessian_cost(self.objective) if solution.hessian else 0)
+        formed = solution.hessian and (self.aim.refusals > 1 or not self.objective.penalty.smooth)
+        passes = 3 + 0.1 * len(self.aim.history) + (2 * hessian_cost(self.objective) if formed else 0)
         return inf if self.stalled else passes * self.aim.effort * pass_work(self.objective)
 
     def is_polishing(self, solution: Solution, point: Point) -> bool:
@@ -89,7 +91,7 @@ class _Rounds:
         fell = point.value < self.value - max(0.1 * limit, self.objective.value_noise(point))
         self.idle = 0 if fell or bound < self.bound / 2 else self.idle + 1
         self.value, self.bound = point.value, min(bound, self.bound)
-        shrink = min(max(0.5 * limit / (bound + 1e-300), 1e-3), 0.5)
+        shrink = min(max(0.2 * limit / (bound + 1e-300), 1e-3), 0.5)
         self.aim = replace(self.aim, ceiling=shrink * estimate, refusals=self.aim.refusals + 1)
 
 

@@ -99,7 +99,7 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
         if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted or cost == np.inf:
             return solution._replace(method=lbfgs)
         start = Start(solution.theta)
-    newton = Newton(objective, start, goal.effort)
+    newton = Newton(objective, start, 4 * goal.effort if goal.refusals and not start.hessian else 1)
     solution = descend(objective, newton, start, goal)
     return solution if solution.status is Status.NOT_FINITE else solution._replace(hessian=newton.model.hessian)
 
