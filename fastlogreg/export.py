@@ -23,14 +23,15 @@ def to_sklearn(model: Any, schema: Schema | None) -> LogisticRegression | Pipeli
     coef = params[:, :-1].copy()
     linear.classes_, linear.intercept_ = model._classes().copy(), params[:, -1].copy()
     linear.n_iter_ = np.array([np.max(getattr(model, "n_iter_", 0))], np.int32)
+    # scikit-learn reads integer labels as positions, so any others are first put in the order of the fit.
+    relabelled = schema and isinstance(next(iter(schema)), int) and list(schema) != list(range(len(schema)))
     if schema is None or is_plain(schema):
         linear.coef_, linear.n_features_in_ = coef, coef.shape[1]
         if hasattr(model, "feature_names_in_"):
             linear.feature_names_in_ = np.array(model.feature_names_in_, object)
-        return linear
+        return Pipeline([("columns", _selector(list(schema))), ("model", linear)]) if schema and relabelled else linear
     steps = []
-    if isinstance(next(iter(schema)), int) and list(schema) != list(range(len(schema))):
-        # A ColumnTransformer reads integers as positions, so put the columns in the order of the fit.
+    if relabelled:
         steps, schema = [("columns", _selector(list(schema)))], dict(enumerate(schema.values()))
     with config_context(transform_output="default"):
         encoder, terms = _encoder(schema)

@@ -53,7 +53,7 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         All reach the same optimum. "auto" picks by the shape of the data and by the progress that it sees.
         scikit-learn's other solver names mean "auto".
     tol : float
-        The limit on the estimated gap between the objective and its optimum, relative to the objective.
+        The limit on the proved gap between the objective and its optimum, relative to the objective.
     max_iter : int
     warm_start : bool
         Start from `coef_` and `intercept_`, fitted or set by hand, if they are for the same classes and columns.

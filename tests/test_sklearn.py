@@ -267,9 +267,10 @@ def test_export_of_levels_that_are_not_text(names):
 
 
 @pytest.mark.parametrize("labels", [[2, 0, 1], [10, 20, 30]])
-def test_export_reads_integer_labels_as_labels(labels):
+@pytest.mark.parametrize("second", ["city", "noise"])
+def test_export_reads_integer_labels_as_labels(labels, second):
     df, y = make_table()
-    df = df[["income", "city", "visits"]].set_axis(labels, axis=1)
+    df = df.assign(noise=df.index % 7)[["income", second, "visits"]].set_axis(labels, axis=1)
     model = LogisticRegression().fit(df, y)
     exported = pickle.loads(pickle.dumps(model.to_sklearn()))
     for frame in df, df[labels[::-1]]:

@@ -39,7 +39,7 @@ class Dense(Features):
 
     def every(self, stride: int) -> "Dense | None":
         long_rows = self.X.strides[1] == self.X.itemsize and self.X.strides[0] >= 128
-        return Dense(self.X[::stride]) if long_rows and is_readable(self.X) else None
+        return Dense(self.X[::stride]) if long_rows else None
 
     def take(self, rows: Array, n_threads: int = 1) -> "Dense":
         taken = Dense(np.empty((len(rows), self.shape[1]), float_type(self.X.dtype)))

@@ -170,8 +170,12 @@ def finish_grams(grams: Array, frame: Frame) -> Array:
 
 
 def is_constant(squares: Array, total: Array | float, frame: Frame) -> Array:
-    """Whether columns vary only by rounding, given their weighted squares in the frame and the total weight."""
-    return squares < total * (CONSTANT * frame.centre[:-1] * frame.unit[:-1]) ** 2
+    """Whether columns vary only by rounding, given their weighted squares in the frame and the total weight.
+
+    Only those can whose unit is the inverse of their centre, which is how a frame scales a column that it found flat.
+    """
+    flat = np.abs(np.abs(frame.centre[:-1] * frame.unit[:-1]) - 1) < 1e-15
+    return flat & (squares < total * CONSTANT**2)
 
 
 @lru_cache(1)

@@ -16,7 +16,7 @@ from fastlogreg_kernels.backends import compiled
 from ..data import Array, Block, Dataset, Features, Frame
 from ..data.dataset import most_rows, residuals_of, transposed_product
 from ..data.sampling import thin
-from .costs import NEWTON_UNKNOWNS, system_work
+from .costs import NEWTON_UNKNOWNS, pass_work, system_work
 from .curvature.system import NewtonSystem, model_of, tilted
 from .objective import EPSILON, Objective, Point
 from .penalty import MANY_ACTIVE
@@ -24,6 +24,7 @@ from .penalty import MANY_ACTIVE
 TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
 SAMPLE_SHARE = 1 / 20  # of the rows; the bound is looser than the truth by about its inverse
 ROWS_PER_UNKNOWN = 8  # the fewest that make a sampled Hessian well conditioned
+FAR = 1e7  # a column's centre over its range, beyond which the rounding of its gradient can matter
 REFINEMENTS = 5  # of a solve, against the residual that the rows give
 
 
@@ -58,7 +59,7 @@ def certify(objective: Objective, point: Point, limit: float, budget: float, dua
 
 
 class _Search:
-    """Chooses the unknowns to correct and the rows to correct them on. No choice here can make a bound false."""
+    """Chooses the unknowns to correct and the rows to correct them on. These choices only make a bound looser or tighter."""
 
     def __init__(self, objective: Objective, point: Point, limit: float, budget: float) -> None:
         self.objective, self.point, self.limit, self.budget = objective, point, limit, budget
@@ -66,10 +67,12 @@ class _Search:
         penalty = objective.penalty
         self.interior = penalty.is_interior(point.theta) & (objective.frame.unit > 0)
         self.required = self.interior & (penalty.l2 == 0)  # whose gaps are of the first order, or endless
+        self.shift = np.abs(objective.frame.centre * objective.frame.unit)
         many = np.count_nonzero(self.required & ~penalty.free) > MANY_ACTIVE
         self.by_kkt = many and not self._affordable(self.required)
         if self.by_kkt:
             self.required &= penalty.free
+        self.required |= self.shift > FAR
 
     def run(self) -> None:
         data, n = self.objective.data, self.objective.n_rows
@@ -155,15 +158,15 @@ class _Search:
         noise = EPSILON * (n + 32) * (n / objective.n_rows) ** 0.5 * system.residual_norms
         best = system.proximal_point(theta, self.point.grad)
         moving = unknowns & penalty.is_interior(best)
-        weak = system.factor(moving) <= 1e3 * noise
+        weak = system.factor(moving, self.budget / pass_work(self.objective)) <= 1e3 * noise
         step = (best - theta) * ~moving
         step += system.solve(-self.point.grad - system.gram_product(step) - penalty.l1 * np.sign(best), 0.1 * noise)
-        parts = [step]
+        parts, seen = [step], unknowns & ((system.curvature > 0) | (sample is self.objective.data))
         for attempt in range(REFINEMENTS + 1):
             change, divergence, cut = tilted(objective, self.model, np.array([parts]), TILT_LIMIT)
             grad = self.point.grad + change[0]
             residual = penalty.slope(best, grad + penalty.l2 * step)
-            met = unknowns & (np.abs(residual) <= noise)
+            met = seen & (np.abs(residual) <= noise)
             gaps, gap, criterion = self._gaps(grad - residual * met)
             needless = not gaps[moving & ~met].sum() > 0.1 * max(self.limit, divergence)
             if needless or attempt == REFINEMENTS:
@@ -174,6 +177,10 @@ class _Search:
                 system.factor(moving := moving & penalty.free)
             parts.append(system.solve(-residual, 0.1 * noise, measured=not attempt))
             step = step + parts[-1]
+        # Far from zero, the gradient's rounding can hide a real gain, so it counts towards the gap.
+        far = unknowns & (self.shift > FAR)
+        hidden = float(((4 * noise / n**0.5) ** 2 / (2 * system.diagonal))[far].sum()) if far.any() else 0.0
+        gap, criterion = gap + hidden, criterion + hidden
         attained = gap < inf and not cut and not (weak & penalty.free).any()
         share = sample.total_weight / self.objective.data.total_weight
         newton = share * step if gap == inf or share * divergence > self.limit or share == 1 else None

@@ -82,7 +82,9 @@ def _fewest_columns(objective: Objective, separation: Separation) -> Separation:
     order = np.argsort(-separation.sizes)[: np.count_nonzero(separation.sizes)]
     drops = separation.sizes[order[:-1]] / separation.sizes[order[1:]]
     counts = {1, 2, 4, FEW_CULPRITS, 1 + int(drops.argmax())} if len(drops) else set()
-    attempts = (without_others(order[:count]) for count in sorted(counts) if count < len(order))
+    absent = order[separation.untouched[order] == 0]  # from all rows that are not separated, as a pure level is
+    subsets = sorted([absent, *(order[:count] for count in counts)], key=len)
+    attempts = (without_others(subset) for subset in subsets if 0 < len(subset) < len(order))
     separation = next(filter(None, attempts), separation)
     for column in order[::-1]:
         named = np.flatnonzero(separation.sizes)

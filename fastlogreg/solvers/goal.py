@@ -76,7 +76,7 @@ class Goal:
 
     @property
     def effort(self) -> float:
-        """A factor on the rows and the work that go into curvature. Repeated refusals suggest that they were too few."""
+        """A factor on the rows and the work that go into curvature. Refusals suggest that they were too few."""
         return 4.0 ** min(max(self.refusals - 1, 0), 20)
 
     @property

@@ -13,6 +13,7 @@ from .objective import Objective
 from .penalty import Penalty
 
 PILOT_VALUES = 100_000
+LARGE_CONSTANT = 1e3  # a smaller one hides no deviation above 1e-10, and is not worth a pass
 
 
 class Settings(NamedTuple):
@@ -50,6 +51,12 @@ def pilot_frame(data: Dataset, centred: bool = True) -> Frame:
     size = max(16, min(256, n // 50, int(PILOT_VALUES / (1 + data.features.row_size))))
     centre, spread = np.zeros(d + 1), np.ones(d + 1)
     centre[:d], spread[:d] = data.landmarks(size)
+    # Where the rows drawn show a large constant, rare small deviations would be lost in its rounding.
+    if centred and len(
+        unsure := np.flatnonzero((spread <= CONSTANT * np.abs(centre)) & (np.abs(centre) > LARGE_CONSTANT))
+    ):
+        frame = Frame(centre, 2 / np.maximum(np.abs(centre), 1)).take(unsure)
+        spread[unsure] = np.sqrt(data.take_columns(unsure).canonical().moments(frame).span) / frame.unit[:-1]
     spread[spread <= CONSTANT * np.abs(centre)] = 0
     if not centred:
         centre, spread = np.zeros(d + 1), spread + np.abs(centre)

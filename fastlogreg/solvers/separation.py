@@ -6,7 +6,7 @@ the directions that leave all other pairs alone. If that harms some pair, a line
 decides (Konis, 2007). A pass checks every margin, so what is returned is proved.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -38,18 +38,27 @@ class Separation(NamedTuple):
         return Separation(direction, sizes, self.n_pairs, untouched)
 
 
-def find_separation(objective: Objective, theta: Array, at_rest: bool) -> Separation | None:
-    """A fit that is `at_rest` has already driven any separated pair far apart."""
+class Finding(NamedTuple):
+    separation: Separation | None = None
+    decided: bool = True  # if not, the search gave up
+
+
+def find_separation(objective: Objective, theta: Array) -> Finding:
+    """Only pairs that the fit has nearly settled are tried, so finding none counts only once it has come to rest."""
     penalty = objective.penalty
     movable = penalty.free & (objective.frame.unit > 0) & ((penalty.lower == -np.inf) | (penalty.upper == np.inf))
-    unknowns = movable & penalty.is_interior(theta)
-    if not unknowns[:, :-1].any():
-        return None
-    for level in np.compress(_is_reached(objective, objective.to_params(theta)), SETTLED)[int(at_rest) :]:
-        direction = _project(objective, theta, unknowns, level)
-        if direction[:, :-1].any() and (found := _repair(objective, direction)):
-            return found
-    return None
+    unknowns, finding = np.broadcast_to(movable, theta.shape), Finding()
+    for level in np.compress(_is_reached(objective, objective.to_params(theta)), SETTLED) if movable[:-1].any() else ():
+        projected = _projection(objective, theta, unknowns, level)
+        direction = projected(theta)
+        blocked = np.where(direction > 0, penalty.upper < np.inf, (direction < 0) & (penalty.lower > -np.inf)).any()
+        if not blocked and (own := _check(objective, direction, unknowns, 0)[0]) and own.n_pairs:
+            return Finding(own)
+        # A random direction has a part in every one that leaves the other pairs alone.
+        finding = _search(objective, projected(np.random.default_rng(0).normal(size=theta.shape)))
+        if finding.decided:
+            break
+    return finding
 
 
 def _is_reached(objective: Objective, params: Array) -> Array:
@@ -61,8 +70,8 @@ def _is_reached(objective: Objective, params: Array) -> Array:
     return objective.data.sum(collect, len(params), 1, most_rows(len(params))) > 0
 
 
-def _project(objective: Objective, theta: Array, unknowns: Array, level: float) -> Array:
-    """The part of `theta` that moves no pair whose rival has a probability of `level` or more."""
+def _projection(objective: Objective, theta: Array, unknowns: Array, level: float) -> Callable[[Array], Array]:
+    """Onto the directions that move no pair whose rival has a probability of `level` or more."""
     params = objective.to_params(theta)
 
     def model(block: Block) -> Array:
@@ -71,15 +80,20 @@ def _project(objective: Objective, theta: Array, unknowns: Array, level: float) 
         contested[np.arange(len(contested)), block.y.astype(np.intp)] = True
         return contested / contested.sum(axis=1, keepdims=True)
 
-    system, direction = NewtonSystem(objective, model, unknowns), theta * unknowns
+    system = NewtonSystem(objective, model, unknowns)
     system.factor(unknowns)
-    size = np.abs(direction).max()
-    for _ in range(4):
-        change = system.solve(tilted(objective, model, direction[None, None])[0][0], 0.0)
-        direction -= change
-        if np.abs(change).max() < 1e-3 * MARGIN_NOISE * size:
-            break
-    return _cleared(objective, direction, size)
+
+    def projected(direction: Array) -> Array:
+        direction = direction * unknowns
+        size = np.abs(direction).max()
+        for _ in range(6):
+            change = system.solve(tilted(objective, model, direction[None, None])[0][0], 0.0)
+            direction -= change
+            if np.abs(change).max() <= 0.01 * MARGIN_NOISE * size:
+                break
+        return _cleared(objective, direction, size)
+
+    return projected
 
 
 def _cleared(objective: Objective, direction: Array, size: float) -> Array:
@@ -89,30 +103,30 @@ def _cleared(objective: Objective, direction: Array, size: float) -> Array:
     return direction * (np.abs(direction) > MARGIN_NOISE * size)
 
 
-def _repair(objective: Objective, direction: Array) -> Separation | None:
-    """This direction, or else the one in the same columns with the greatest sum of margins, if it harms no pair."""
+def _search(objective: Objective, direction: Array) -> Finding:
+    """Maximise the sum of the margins over the columns of this direction, adding harmed pairs as constraints."""
     support = np.broadcast_to(direction.any(axis=0), direction.shape)
     penalty, count = objective.penalty.at(support), int(np.count_nonzero(support))
+    most = 3 * count + 200
+    if count * min(count, len(direction) * (objective.data.features.row_size + 1)) > PROGRAM_VALUES:
+        most = 0
+    found, constraints = _check(objective, direction, support, most)
+    if found and not found.n_pairs:  # these directions move no pair at all
+        return Finding()
     limits = np.column_stack((-1.0 * (penalty.lower == -np.inf), penalty.upper == np.inf))
-    affordable = count * min(count, len(direction) * (objective.data.features.row_size + 1)) <= PROGRAM_VALUES
-    constraints, total = [], None
-    for _ in range(PROGRAM_ROUNDS):
-        found, harmed = _check(objective, direction, support, 3 * count + 20 if affordable else 0)
-        moves = np.sign(direction[support])
-        if found is not None and ((limits[:, 0] <= moves) & (moves <= limits[:, 1])).all():
-            return found if found.n_pairs else None
-        if not affordable:
-            return None
-        constraints += harmed
-        total = _summed_margins(objective)[support] if total is None else total
+    total = _summed_margins(objective)[support]
+    for _ in range(PROGRAM_ROUNDS if most else 0):
         rows = -sp.vstack(constraints) if constraints else sp.csr_array((1, count))
         program = linprog(-total / (np.abs(total).max() or 1), rows, np.zeros(rows.shape[0]), bounds=limits)
         if not program.success or program.fun > -MARGIN_NOISE:
-            return None
+            return Finding(decided=program.success)
         direction = np.zeros(support.shape)
         direction[support] = program.x
-        direction = _cleared(objective, direction, 1)
-    return None
+        found, harmed = _check(objective, _cleared(objective, direction, 1), support, most)
+        if found:
+            return Finding(found if found.n_pairs else None)
+        constraints += harmed
+    return Finding(decided=False)
 
 
 def _summed_margins(objective: Objective) -> Array:
@@ -136,6 +150,9 @@ def _check(
 ) -> tuple[Separation | None, list[sp.csr_array]]:
     """What a direction separates, if it harms no pair. Otherwise, the margins' gradients of `most` that it harms."""
     frame, params, sizes = objective.frame, objective.to_params(direction), np.abs(direction).max(axis=0)
+    if not sizes[:-1].any():
+        return Separation(params, sizes[:-1], 0, np.zeros(len(sizes))), []
+    rounding, clear = 8 * objective.score_rounding(direction) + 1e-300, 100 * MARGIN_NOISE * sizes.max()
     terms, rate = Frame(frame.centre, frame.unit * sizes), most / objective.n_rows
 
     def collect(blocks: Iterator[Block]) -> tuple[Array, Array, list[sp.csr_array]]:
@@ -144,8 +161,8 @@ def _check(
         def untouched(block: Block) -> tuple[Features, Array]:
             z = block.moves(params) if len(params) > 1 else block.moves(params) * [0, 1]
             margins = (np.take_along_axis(z, block.y.astype(np.intp)[:, None], 1) - z) * _counts(block)
-            margins /= MARGIN_NOISE * np.sqrt(block.features.reach(terms))[:, None] + 1e-300
-            gained, harmed = margins > 100, np.flatnonzero(margins < -1)
+            noise = MARGIN_NOISE * np.sqrt(block.features.reach(terms))[:, None] + rounding
+            gained, harmed = margins > np.maximum(100 * noise, clear), np.flatnonzero(margins < -noise)
             counts[:] += np.count_nonzero(gained), len(harmed)
             if most and len(harmed):  # drawn evenly, since the worst ones tend to be alike
                 rows, rivals = np.divmod(harmed[:: 1 + len(harmed) // int(8 + rate * len(z))], z.shape[1])
@@ -164,5 +181,7 @@ def _margin_gradients(block: Block, frame: Frame, support: Array, rows: Array, r
     X = sp.csr_array(block.features.in_frame(rows, frame))[:, columns].tocoo()
     moved = classes[X.col] + (len(support) == 1)
     X.data *= 1.0 * (moved == block.y[rows][X.row]) - (moved == rivals[X.row])
-    X.data /= abs(X).max(axis=1).toarray().ravel()[X.row] + 1e-300
+    largest = np.full(len(rows), 1e-300)
+    np.maximum.at(largest, X.row, np.abs(X.data))
+    X.data /= largest[X.row]
     return X.tocsr()

@@ -11,7 +11,7 @@ from .costs import hessian_cost, pass_work
 from .goal import Goal, Solution, Start, Status
 from .methods.extrapolation import extrapolate
 from .objective import Objective, Point
-from .separation import Separation, find_separation
+from .separation import Finding, Separation, find_separation
 from .strategy import Minimizer, minimize
 
 FIRST_PAUSE = 100  # iterations after which a method is paused to see whether it is lost; the wait then doubles
@@ -37,9 +37,13 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
         limit = max(min(goal.allowed(point.value), goal.absolute / SAMPLE_SHARE), 2 * objective.resolution(point))
         proof = certify(objective, point, limit, rounds.budget(solution), solution.dual)
         met = proof.criterion <= limit and not rounds.is_polishing(solution, point)
-        if separable and not (met and proof.attained) and (found := find_separation(objective, point.theta, met)):
+        separation, exists = (
+            find_separation(objective, point.theta) if separable and not (met and proof.attained) else Finding()
+        )
+        if separation:
             _record(goal, solution, point, inf)
-            return Verdict(Solution(point.theta, Status.SEPARATED, point=point), separation=found)
+            return Verdict(Solution(point.theta, Status.SEPARATED, point=point), separation=separation)
+        met &= exists
         if met or rounds.stalled or goal.exhausted:
             break
         rounds.refuse(solution, point, proof.criterion, limit)
@@ -53,6 +57,8 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
         proof = certify(objective, point, point.value / 2, rounds.budget(solution))._replace(weak=proof.weak)
     _record(goal, solution, point, proof.criterion)
     status = Status.OUT_OF_ITERATIONS if goal.exhausted else Status.STALLED
+    if not exists:  # so there may be no optimum to be near
+        proof = Certificate(inf, inf, weak=proof.weak)
     status = Status.CONVERGED if proof.criterion <= goal.allowed(point.value) and point.value else status
     return Verdict(solution._replace(theta=point.theta, status=status, point=point, dual=None), proof)
 

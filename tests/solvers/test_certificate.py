@@ -245,3 +245,26 @@ def test_exactly_collinear_columns_keep_small_coefficients(seed, n):
         fit = LogisticRegression(C=np.inf, n_threads=1 + seed // 4).fit(X, y)
     assert fit.converged_
     assert np.abs(fit.coef_).max() < 10
+
+
+@pytest.mark.parametrize("constant", [20240101, 1.7e9, 1.7e12])
+@pytest.mark.parametrize(("C", "l1_ratio", "negative_weight"), [(1, 0, 1e5), (1, 1, 1), (100, 1, 1e5), (1e4, 0, 1)])
+def test_a_rare_flag_on_top_of_a_large_constant(constant, C, l1_ratio, negative_weight):
+    _, X, y = first_column_decides(3000, 4)
+    X[:, 3], weight = (np.cumsum(y) <= 10) * y, np.where(y, 1, negative_weight)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fit = LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X + np.array([0, 0, 0, constant]), y, weight)
+    intercept = fit.intercept_ + fit.coef_[0, 3] * constant
+    value = objective(X, y, fit.coef_, intercept, C, l1_ratio, weight)
+    assert value / optimum(X, y, C, l1_ratio, weight) - 1 <= fit.gap_ + 1e-14
+    assert fit.converged_ or constant > 1e9
+
+
+@pytest.mark.filterwarnings("ignore:Without a penalty the optimum is not unique")
+def test_start_and_end_times_beside_nested_levels():
+    rng, X, y = first_column_decides(3000, 1)
+    start, city = rng.uniform(1.6e9, 1.7e9, 3000), np.eye(40)[rng.integers(40, size=3000)]
+    state = city[:, ::2] + city[:, 1::2]
+    fit = LogisticRegression(C=np.inf).fit(np.column_stack([start, start + X[:, 0], city, state, state]), y)
+    assert fit.converged_
+    assert fit.n_iter_ < 50

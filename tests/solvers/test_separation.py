@@ -115,3 +115,36 @@ def test_a_column_that_lies_only_in_settled_rows_of_both_classes():
     y = 60 * X[:, 0] + rng.logistic(size=3000) > 0
     X[:, 1:] = rng.exponential(size=(3000, 3)) * (np.abs(X[:, :1]) > 1.5)
     assert LogisticRegression(C=np.inf).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_small_tables_with_many_classes(seed):
+    """A level that lacks a class is separated."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({name: rng.choice(list("abcdefg"), 80) for name in "uvw"} | {"x": rng.normal(size=80)})
+    y = np.arange(80) % (4 + seed % 3)
+    assert (pd.crosstab(table.u, y) == 0).any(axis=None) or (pd.crosstab(table.v, y) == 0).any(axis=None)
+    assert culprits(table, y)
+
+
+@pytest.mark.parametrize("n_pure", [3, 8, 10])
+def test_several_pure_levels_in_a_full_set_of_dummies(n_pure):
+    rng = np.random.default_rng(0)
+    y, codes = rng.random(4000) < 0.5, rng.integers(30, size=4000)
+    codes[np.flatnonzero(y)[:200]] = 30 + np.arange(200) % n_pure
+    assert culprits(np.eye(30 + n_pure)[codes], y) == [f"x{30 + j}" for j in range(n_pure)]
+
+
+def test_a_rare_flag_on_top_of_a_large_constant():
+    X, y = make_dense(3000, 3)
+    X[:, 2] = 1.7e9 + (np.cumsum(y) <= 10) * y
+    assert culprits(X, y) == ["x2"]
+
+
+def test_times_that_differ_only_in_their_last_digits_are_not_separated():
+    rng = np.random.default_rng(0)
+    start, length = 1.7e9 + rng.uniform(0, 3e7, 3000), rng.exponential(size=3000)
+    with pytest.warns(ConvergenceWarning, match="ill-conditioned, since x1"):
+        LogisticRegression(C=np.inf).fit(
+            np.column_stack([start, start + 1e-5 * length]), length + rng.logistic(size=3000) > 1
+        )

@@ -12,6 +12,7 @@ from .table import NUMBER, Name, Table
 
 BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "missing", "unknown"}
 FEW_ROWS = 20  # in fewer, even a true category may never repeat
+MANY_LEVELS = 100  # with more, each of which occurs once but for a single common one, a column is an ID
 MOST = 0.9
 
 NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,.'\s]*|\.\d+)([eE][-+]?\d+)?\s?[%)$€£]?")
@@ -19,7 +20,8 @@ NUMERAL = re.compile(r"[-+(]?[$€£]?\s?(\d[\d,.'\s]*|\.\d+)([eE][-+]?\d+)?\s?[
 _YEAR, _MONTH, _DAY = r"[12]\d{3}", r"(0?[1-9]|1[0-2])", r"[0-3]?\d"
 _NAMED = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATES = (
-    rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}",
+    rf"{_YEAR}[-/._]{_MONTH}[-/._]{_DAY}([-_t ]\d\d[-._]?\d\d[-._\d]*)?",
+    rf"{_YEAR}[01]\d[0-3]\d[t_ -]\d{{4,6}}z?",
     rf"{_DAY}[-/]{_DAY}[-/]({_YEAR}|\d\d)",
     rf"{_DAY}\. ?{_DAY}\. ?{_YEAR}|[0-3]\d\.[01]\d\.\d\d",
     rf"{_DAY}(st|nd|rd|th|\.)?[-/ ]?{_NAMED}[-/, ]*({_YEAR}|\d\d)",

@@ -103,6 +103,8 @@ def _describe_levels(column: Column, factorised: Codes, counted: Array | slice) 
     if column["kind"] == "text":
         blank = seen & list(map(faults.is_blank, values))
         column["count"] = len(codes) - (int(np.count_nonzero(blank.take(codes))) if blank.any() else 0)
+        if np.count_nonzero(seen & ~blank) > faults.MANY_LEVELS:  # the commonest may be its own word for a blank
+            column["count"] -= int(np.bincount(codes % len(seen), minlength=len(seen))[~blank].max()) - 1
 
 
 def _faults(schema: Schema) -> dict[Name, str]:

@@ -10,7 +10,6 @@ from ...data import Array
 
 RIDGE = 1e-13  # of the diagonal: about the rounding of a Gram matrix
 WEAK = 1e-10  # a pivot under this part of its diagonal entry has lost most of its digits
-MOST_WEAK = 32  # more weak directions than this come from exact collinearity, for which the ridge is right
 NULL = 1e-15  # a combination of columns that is no larger than this part of its terms is only their rounding
 
 
@@ -39,15 +38,16 @@ class Cholesky:
         from_ridge = (dtrsm(1, self.factor, probes, lower=True) ** 2).mean(axis=1)
         return pivots * (pivots > WEAK * diagonal) * (from_ridge < 0.2)
 
-    def measure_weak_directions(self, product: Callable[[Array], Array], norms: Array) -> None:
+    def measure_weak_directions(self, product: Callable[[Array], Array], norms: Array, most: float) -> None:
         """Replace the ridge by the true curvature, given the matrix's product with each line of a table.
 
         A Gram matrix cannot hold a curvature under about 1e-13 of its diagonal, as between two timestamps, but a
         product that goes through the rows can. `norms` are those of the columns before they were centred.
+        More than `most` weak directions are left alone.
         """
         strong = self.pivots() > 0
         weak = np.flatnonzero(~strong)
-        if not 0 < len(weak) <= MOST_WEAK or not strong.any():
+        if not 0 < len(weak) <= most or not strong.any():
             return
         rest = Cholesky(self.matrix[np.ix_(strong, strong)])
         directions = 1.0 * (np.arange(len(strong))[:, None] == weak)

@@ -12,7 +12,7 @@ from fastlogreg_kernels.backends import compiled
 
 from ...data import Array, Block, Features, Frame
 from ...data.dataset import most_rows, probabilities, residuals_of, transposed_product
-from ...data.features import CONSTANT, finish_grams, new_grams
+from ...data.features import finish_grams, is_constant, new_grams
 from ..costs import NEWTON_UNKNOWNS
 from ..objective import Objective
 from .cholesky import Cholesky
@@ -20,6 +20,7 @@ from .quadratic import KinkedQuadratic
 
 Model = Callable[[Block], Array]  # gives the probabilities[row, class]
 
+WEAK_BATCH = 32  # directions that one pass measures
 CG_STEPS = 300  # in one solve
 
 
@@ -57,6 +58,9 @@ def tilted(objective: Objective, model: Model, steps: Array, limit: float = np.i
 
 def hessian_product(objective: Objective, model: Model, positions: Array | slice, vectors: Array) -> Array:
     """The Hessian over these positions of a flat `theta`, times each line of `vectors`. One pass."""
+    if len(vectors) > WEAK_BATCH:
+        batches = (vectors[start : start + WEAK_BATCH] for start in range(0, len(vectors), WEAK_BATCH))
+        return np.vstack([hessian_product(objective, model, positions, batch) for batch in batches])
     steps = np.zeros((len(vectors), *objective.shape))
     steps.reshape(len(vectors), -1)[:, positions] = vectors
     products = tilted(objective, model, steps[:, None])[0] + objective.penalty.l2 * steps
@@ -64,12 +68,15 @@ def hessian_product(objective: Objective, model: Model, positions: Array | slice
 
 
 def measure_weak_directions(
-    cholesky: Cholesky, objective: Objective, model: Model, positions: Array | slice, diagonal: Array
+    cholesky: Cholesky, objective: Objective, model: Model, positions: Array | slice, diagonal: Array, passes: float
 ) -> None:
-    """For the factor of a Hessian over these positions. `diagonal` is the loss's, laid out like `theta`."""
+    """For the factor of a Hessian over these positions. `diagonal` is the loss's, laid out like `theta`.
+
+    Many weak directions usually come from exact collinearity, and are measured only if `passes` can pay for them.
+    """
     norms = np.sqrt(diagonal + (objective.frame.centre * objective.frame.unit) ** 2 * diagonal[:, -1:])
     product = partial(hessian_product, objective, model, positions)
-    cholesky.measure_weak_directions(product, norms.reshape(-1)[positions])
+    cholesky.measure_weak_directions(product, norms.reshape(-1)[positions], WEAK_BATCH + 8 * passes)
 
 
 class NewtonSystem:
@@ -88,7 +95,8 @@ class NewtonSystem:
         self.residual_norms = np.zeros(objective.shape[1])  # of each column's terms in the gradient, as it is summed
         self.residual_norms[kept] = np.sqrt(squares) + shift * np.sqrt(squares[-1])
         self.curvature = np.zeros(objective.shape)  # the loss's diagonal
-        self.curvature[:, kept] = curvature * (curvature > (CONSTANT * shift) ** 2 * curvature[:, -1:])
+        curvature[:, :-1] *= ~is_constant(curvature[:, :-1], curvature[:, -1:], frame)
+        self.curvature[:, kept] = curvature
         self.diagonal = self.curvature + objective.penalty.l2
         self.curved = unknowns & (self.diagonal > 1e-290)
         if self.matrix is not None:
@@ -110,7 +118,7 @@ class NewtonSystem:
             out[self.unknowns] = self.matrix @ step[self.unknowns]
         return out
 
-    def factor(self, moving: Array) -> Array:
+    def factor(self, moving: Array, passes: float = 0) -> Array:
         """Get ready to solve for these unknowns. Returns the curvature that each has to itself, or zero if unknown."""
         solved, penalty = moving & self.curved, self.objective.penalty
         if len(solved) > 1:  # softmax ignores a shift common to all classes, so hold one still unless L2 does
@@ -121,7 +129,7 @@ class NewtonSystem:
         pivots = np.where(solved | (moving & ~self.curved), 0.0, np.inf)
         if self.matrix is not None and len(self.positions):
             self.cholesky = Cholesky(self._block(solved))
-            measure_weak_directions(self.cholesky, self.objective, self.model, self.positions, self.curvature)
+            measure_weak_directions(self.cholesky, self.objective, self.model, self.positions, self.curvature, passes)
             pivots[solved] = self.cholesky.pivots()
         return pivots
 

@@ -28,9 +28,12 @@ ROUGH_ROWS = 16  # for each column, in the roughest Gram matrix of a pair of cla
 class Model:
     """A Hessian made ready to solve with."""
 
-    def __init__(self, objective: Objective, hessian: Hessian, point: Point, collinear: bool) -> None:
-        """`collinear` says that its weak directions have been found to be null, and need no measuring."""
-        self.collinear, self.ill_conditioned = collinear, False
+    def __init__(self, objective: Objective, hessian: Hessian, point: Point, collinear: bool, passes: float) -> None:
+        """`collinear` says that its weak directions have been found to be null, and need no measuring.
+
+        `passes` is what measuring them may cost.
+        """
+        self.collinear, self.passes, self.ill_conditioned = collinear, passes, False
         self.objective, self.hessian, self.matrix = objective, hessian, hessian.matrix.copy()
         penalty, (n_scores, size) = objective.penalty, objective.shape
         diagonal = self.matrix.reshape(-1)[:: len(self.matrix) + 1].reshape(n_scores, size)
@@ -54,7 +57,9 @@ class Model:
         cholesky = Cholesky(self.matrix[positions][:, positions])
         if not self.collinear and not cholesky.pivots().all():
             model, diagonal = model_of(self.objective.to_params(point.theta)), self.hessian.matrix.diagonal()
-            measure_weak_directions(cholesky, self.objective, model, positions, diagonal.reshape(point.theta.shape))
+            measure_weak_directions(
+                cholesky, self.objective, model, positions, diagonal.reshape(point.theta.shape), self.passes
+            )
             self.collinear, self.ill_conditioned = not cholesky.measured, bool(cholesky.measured)
         return cholesky
 
@@ -128,7 +133,7 @@ class Newton:
             if hessian.thinning > 1:
                 hessian = hessian._replace(span=np.where(hessian.span > 0, hessian.span, self.span))
             self.span = hessian.span
-            self.model, self.inherited = Model(self.objective, hessian, point, self.collinear), None
+            self.model, self.inherited = Model(self.objective, hessian, point, self.collinear, goal.spent), None
             self.diagonal = hessian.diagonal + self.objective.penalty.l2
         model, smooth = self.model, self.objective.penalty.smooth
         step, decrement = model.step(point, exact=self.slow)
