@@ -1,10 +1,11 @@
 """Logistic regression for large data: the true optimum, on raw data, at default settings, fast."""
 
-from .cv import LogisticRegressionCV
-from .logistic import LogisticRegression
-from .naive_bayes import naive_bayes_weights
-from .path import logistic_path
-from .sgd import SGDLogisticRegression
+from .estimators import pickles as _pickles
+from .estimators.cv import LogisticRegressionCV
+from .estimators.logistic import LogisticRegression
+from .estimators.naive_bayes import naive_bayes_weights
+from .estimators.path import Path, logistic_path
+from .estimators.sgd import SGDLogisticRegression
 
 __all__ = [
     "LogisticRegression",
@@ -13,3 +14,5 @@ __all__ = [
     "logistic_path",
     "naive_bayes_weights",
 ]
+
+_pickles.publish(__name__, LogisticRegression, LogisticRegressionCV, SGDLogisticRegression, Path)

@@ -19,7 +19,7 @@ from sklearn.model_selection import (
 )
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV
-from fastlogreg.legacy import score_table
+from fastlogreg.estimators.cv.legacy import score_table
 from reference import make_dense, make_sparse
 
 CS = [0.001, 0.02, 0.3, 10]
@@ -198,7 +198,7 @@ def test_legacy_attributes(classes, keys, l1_ratios):
 
 
 def test_large_paths_are_stored_only_on_request(monkeypatch):
-    monkeypatch.setattr("fastlogreg.cv.PATH_VALUES", 99)
+    monkeypatch.setattr("fastlogreg.estimators.cv.estimator.PATH_VALUES", 99)
     X, y = make_dense(200, 4)
     model = LogisticRegressionCV(Cs=CS, keep_paths=True).fit(X, y)
     assert model.coefs_paths_.size == 100

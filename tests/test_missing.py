@@ -12,7 +12,8 @@ from sklearn import linear_model
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 
-from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression, logistic_path, pickles
+from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression, logistic_path
+from fastlogreg.estimators import pickles
 
 N = 2000
 EXACT = {"missing": "indicator", "tol": 1e-12}

@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone
 
 import fastlogreg
-from fastlogreg import pickles
+from fastlogreg.estimators import pickles
 from sample_tables import make_table
 
 PUBLIC = [getattr(fastlogreg, name) for name in fastlogreg.__all__]
@@ -50,6 +52,25 @@ def test_a_model_of_each_format_does_all_that_it_did(name):
         assert_allclose(model.partial_fit(X, y).coef_, case["after_partial_fit"], rtol=1e-9)
 
 
+@pytest.mark.parametrize("file", ["LogisticRegressionCV.pickle", "results1.pickle"])
+def test_a_stored_file_opens_before_the_package_is_imported(file):
+    subprocess.run(
+        [sys.executable, "-c", f"import pickle; pickle.load(open({str(FOLDER / file)!r}, 'rb'))"], check=True
+    )
+
+
+def test_a_path_and_a_summary_of_the_first_release_open():
+    path, summary, X, y = pickle.loads((FOLDER / "results1.pickle").read_bytes())
+    assert_allclose(path.coefs, fastlogreg.logistic_path(X, y, Cs=path.Cs).coefs, atol=1e-4)
+    assert path.gaps is None
+    assert b"estimators" not in pickle.dumps(path)
+    assert str(summary) == str(fastlogreg.LogisticRegression(C=np.inf).fit(X, y).summary(X, y))
+
+
+def test_an_exported_pipeline_opens_without_the_package():
+    assert b"fastlogreg" not in pickle.dumps(fastlogreg.LogisticRegression().fit(*make_table(200)).to_sklearn())
+
+
 @each_kind
 def test_a_newer_format_is_refused(kind, monkeypatch):
     with monkeypatch.context() as patch:
@@ -63,7 +84,7 @@ def test_a_newer_format_is_refused(kind, monkeypatch):
 def test_pickle_is_small_and_plain(kind):
     class PlainUnpickler(pickle.Unpickler):
         def find_class(self, module, name):
-            assert name == kind.__name__ or module.partition(".")[0] in ("numpy", "builtins")
+            assert (module, name) == ("fastlogreg", kind.__name__) or module.partition(".")[0] in ("numpy", "builtins")
             assert "random" not in module
             return super().find_class(module, name)
 

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from . import parameters as rules
-from . import plots
+from .. import parameters as rules
+from .. import plots
+from ..data import Array, Dataset
+from ..data.inputs import refuse_non_finite
+from ..data.tables.encoding import schema_of
+from ..data.tables.schema import column_name
+from ..data.tables.table import Name
+from ..solvers import Fit, Settings, Status
 from .base import LinearClassifier
-from .data import Array, Dataset
-from .data.inputs import refuse_non_finite
-from .data.tables.encoding import schema_of
-from .data.tables.schema import column_name
-from .data.tables.table import Name
 from .outcome import history_of
-from .solvers import Fit, Settings, Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

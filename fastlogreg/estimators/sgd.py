@@ -12,22 +12,22 @@ from sklearn.utils import check_random_state
 
 from fastlogreg_kernels.threads import thread_count
 
-from . import parameters as rules
+from .. import parameters as rules
+from ..data import Array, Dataset, Dense, Features
+from ..data.inputs import as_features, as_table, as_weights, class_factors
+from ..data.labels import encode_labels
+from ..data.partitions.dask import is_dask
+from ..data.streams.batches import as_rows, with_declared_levels, with_first_means
+from ..data.streams.stepping import PIECE_WORK, Rows
+from ..data.tables.encoding import encode, schema_of
+from ..data.tables.gaps import means_of, to_mean_filled, to_zero_filled
+from ..data.tables.schema import Schema, learn
+from ..data.tables.table import Name
+from ..progress import watcher
+from ..solvers import stochastic
+from ..solvers.stochastic import Learner, Outcome, Plan, Stopping
 from .absent import has_one_class
 from .base import LinearClassifier
-from .data import Array, Dataset, Dense, Features
-from .data.inputs import as_features, as_table, as_weights, class_factors
-from .data.labels import encode_labels
-from .data.partitions.dask import is_dask
-from .data.streams.batches import as_rows, with_declared_levels, with_first_means
-from .data.streams.stepping import PIECE_WORK, Rows
-from .data.tables.encoding import encode, schema_of
-from .data.tables.gaps import means_of, to_mean_filled, to_zero_filled
-from .data.tables.schema import Schema, learn
-from .data.tables.table import Name
-from .progress import watcher
-from .solvers import stochastic
-from .solvers.stochastic import Learner, Outcome, Plan, Stopping
 
 AUTO = rules.one_of(["auto"])
 WARNINGS = {

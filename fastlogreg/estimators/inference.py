@@ -7,18 +7,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastlogreg_kernels.threads import thread_count
 
-from ..base import LinearClassifier
 from ..data import Array, Dataset
 from ..data.inputs import as_dataset
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import DaskPartitions, is_dask
 from ..data.partitions.partitioned import as_partitioned
 from ..data.tables.gaps import to_mean_filled
+from ..inference import likelihood
+from ..inference import profile as firth_profile
+from ..inference.request import OTHER_DATA, FitRecord, Request, check_fit
+from ..inference.summary import Summary
 from ..solvers.blas import single_threaded_blas
-from . import likelihood
-from . import profile as firth_profile
-from .request import OTHER_DATA, FitRecord, Request, check_fit
-from .summary import Summary
+from .base import LinearClassifier
 
 
 class InferenceMixin(LinearClassifier):

@@ -3,12 +3,23 @@
 A new parameter or fitted attribute needs a line in the last step, or a new step if that one has been released.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 State = dict[str, Any]
+
+FORMAT_1_MODULES = "logistic", "cv", "sgd", "path"  # where its pickles look for their classes
+
+
+def publish(package: str, *classes: type) -> None:
+    """Have pickles find these classes in `package` itself, so that the files that define them are free to move."""
+    for kind in classes:
+        kind.__module__ = package
+    for name in FORMAT_1_MODULES:
+        sys.modules[f"{package}.{name}"] = sys.modules[package]
 
 
 def _from_format_1(state: State, kinds: set[str]) -> State:

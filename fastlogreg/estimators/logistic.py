@@ -5,19 +5,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from . import parameters as rules
-from . import progress, solvers
+from .. import parameters as rules
+from .. import progress, solvers
+from ..data import Array, Dataset
+from ..data.tables.encoding import schema_of
+from ..data.tables.gaps import to_mean_filled
+from ..data.tables.schema import term_names
+from ..data.tables.table import Name
+from ..inference.request import record_of
+from ..solvers import DEFAULT_TOL, firth
 from .absent import has_one_class
-from .data import Array, Dataset
-from .data.tables.encoding import schema_of
-from .data.tables.gaps import to_mean_filled
-from .data.tables.schema import term_names
-from .data.tables.table import Name
 from .exact import ExactClassifier
 from .inference import InferenceMixin
-from .inference.request import record_of
 from .outcome import warn_about
-from .solvers import DEFAULT_TOL, firth
 
 
 class LogisticRegression(ExactClassifier, InferenceMixin):

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastlogreg_kernels.threads import thread_count
 
-from .data import Array, Block
-from .data.inputs import as_dataset, as_features, refuse_non_finite
-from .solvers.problem import pilot_frame
+from ..data import Array, Block
+from ..data.inputs import as_dataset, as_features, refuse_non_finite
+from ..solvers.problem import pilot_frame
 
 
 def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from . import plots, progress, solvers
-from .data import Array, Dataset, Dense
-from .data.inputs import refuse_non_finite
-from .data.tables.encoding import schema_of
-from .data.tables.gaps import to_zero_filled
-from .data.tables.schema import term_names
+from .. import plots, progress, solvers
+from ..data import Array, Dataset, Dense
+from ..data.inputs import refuse_non_finite
+from ..data.tables.encoding import schema_of
+from ..data.tables.gaps import to_zero_filled
+from ..data.tables.schema import term_names
+from ..solvers import Fit, Settings, Status
+from ..solvers.blas import single_threaded_blas
+from ..solvers.goal import Watcher
+from ..solvers.grid import strength_range
+from ..solvers.path import solve_path
+from ..solvers.problem import Problem, mean_and_deviation
 from .logistic import LogisticRegression
 from .outcome import warn_about
-from .solvers import Fit, Settings, Status
-from .solvers.blas import single_threaded_blas
-from .solvers.goal import Watcher
-from .solvers.grid import strength_range
-from .solvers.path import solve_path
-from .solvers.problem import Problem, mean_and_deviation
 
 
 @dataclass(frozen=True)

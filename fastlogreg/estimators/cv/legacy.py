@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .data import Array
+from ...data import Array
 
 
 def legacy_attributes(results: dict[str, Any], n_iter: Array, classes: Array, has_ratios: bool) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .data import Array, Dataset, Features
-from .data.inputs import as_dataset, as_weights, class_factors, refuse_non_finite
+from ..data import Array, Dataset, Features
+from ..data.inputs import as_dataset, as_weights, class_factors, refuse_non_finite
 
 NEGLIGIBLE = float(np.log(np.finfo(np.float64).eps))  # as a score
 

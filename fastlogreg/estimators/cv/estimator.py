@@ -9,19 +9,19 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
-from . import parameters as rules
-from . import plots, progress, solvers
-from .absent import has_one_class, with_absent, without_absent
-from .data import Array, Dataset
-from .data.tables.gaps import to_zero_filled
-from .exact import ExactClassifier
+from ... import parameters as rules
+from ... import plots, progress, solvers
+from ...data import Array, Dataset
+from ...data.tables.gaps import to_zero_filled
+from ...solvers import DEFAULT_TOL, Fit, Settings, Status
+from ...solvers.blas import single_threaded_blas
+from ..absent import has_one_class, with_absent, without_absent
+from ..exact import ExactClassifier
+from ..outcome import warn_about
+from ..path import fits_along, grid_of
 from .folds import Folds, check_scores, choose, scored_folds
 from .legacy import legacy_attributes, score_table
-from .outcome import warn_about
-from .path import fits_along, grid_of
 from .scoring import LOG_LOSS, SCORING, StandIn, as_scorer
-from .solvers import DEFAULT_TOL, Fit, Settings, Status
-from .solvers.blas import single_threaded_blas
 
 PATH_VALUES = 1_000_000  # the most in `coefs_paths_`, unless it is asked for
 

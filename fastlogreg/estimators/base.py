@@ -14,20 +14,21 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastlogreg_kernels.threads import thread_count
 
+from ..data import Array, Dataset, Features
+from ..data.dataset import probabilities
+from ..data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
+from ..data.labels import encode_labels
+from ..data.partitions.chunks import Chunks
+from ..data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
+from ..data.partitions.partitioned import Source, as_partitioned
+from ..data.tables.encoding import encode, schema_of
+from ..data.tables.gaps import to_zero_filled
+from ..data.tables.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
+from ..data.tables.table import Name, Table, is_table
+from ..parameters import Rule
 from . import pickles
 from .absent import certain_params, one_class_dataset
-from .data import Array, Dataset, Features
-from .data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
-from .data.labels import encode_labels
-from .data.partitions.chunks import Chunks
-from .data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
-from .data.partitions.partitioned import Source, as_partitioned
-from .data.tables.encoding import encode, schema_of
-from .data.tables.gaps import to_zero_filled
-from .data.tables.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
-from .data.tables.table import Name, Table, is_table
-from .parameters import Rule
-from .prediction import Output, labels, log_probabilities, predict, probabilities, scores
+from .prediction import Output, labels, log_probabilities, predict, scores
 
 Columns = TypeVar("Columns", Features, Table)
 Encoder = Callable[[Table, Schema], Features]
@@ -106,7 +107,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn model with the same predictions: a Pipeline if the columns need encoding."""
-        from .export import to_sklearn  # here, since few need scikit-learn's encoders loaded
+        from ..export import to_sklearn  # here, since few need scikit-learn's encoders loaded
 
         check_is_fitted(self, "coef_")
         if self._has_offset:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
-from .data import Array, Dataset
-from .data.inputs import as_weights, class_factors
-from .data.labels import encode_labels
+from ...data import Array, Dataset
+from ...data.inputs import as_weights, class_factors
+from ...data.labels import encode_labels
 from .scoring import HeldOut
 
 

@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .data import Array
-from .data.tables.schema import Schema, listed, term_names, term_ranges
-from .solvers import Fit, Status
-from .solvers.separation import Separation
+from ..data import Array
+from ..data.tables.schema import Schema, listed, term_names, term_ranges
+from ..solvers import Fit, Status
+from ..solvers.separation import Separation
 
 
 def history_of(fit: Fit, C: float) -> dict[str, Array]:

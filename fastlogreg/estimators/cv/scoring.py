@@ -15,11 +15,11 @@ from sklearn.utils import _safe_indexing
 
 from fastlogreg_kernels.threads import map_shares
 
-from .data import Array, Dataset
-from .data.formats import as_csr
-from .logistic import LogisticRegression
-from .parameters import NONE, Rule
-from .prediction import Output, predict
+from ...data import Array, Dataset
+from ...data.formats import as_csr
+from ...parameters import NONE, Rule
+from ..logistic import LogisticRegression
+from ..prediction import Output, predict
 
 Scorer = Callable[..., float]
 

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastlogreg_kernels import softmax
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.passes import THREAD_WORK
 from fastlogreg_kernels.threads import thread_count
 
-from .data import Array, Features
-from .data.inputs import refuse_non_finite
-from .solvers.blas import single_threaded_blas
+from ..data import Array, Features
+from ..data.inputs import refuse_non_finite
+from ..solvers.blas import single_threaded_blas
 
 Output = Callable[[Array], Array]  # of scores[row, class], which it may overwrite
 
@@ -24,14 +23,6 @@ def scores(z: Array) -> Array:
 
 def labels(classes: Array, z: Array) -> Array:
     return classes.take((z[:, 0] > 0).view(np.uint8) if z.shape[1] == 1 else z.argmax(axis=1))
-
-
-def probabilities(z: Array) -> Array:
-    if z.shape[1] > 1:
-        return softmax(z)
-    out = np.empty((len(z), 2))
-    compiled.both_probabilities(z, out)
-    return out
 
 
 def log_probabilities(z: Array) -> Array:

@@ -1,0 +1,5 @@
+"""Cross-validation: the `estimator` searches over `folds`, whose held-out rows `scoring` measures."""
+
+from .estimator import LogisticRegressionCV
+
+__all__ = ["LogisticRegressionCV"]
