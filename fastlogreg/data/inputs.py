@@ -4,7 +4,7 @@ A plain numeric array takes one cheap check, and the first pass finds out whethe
 A table is encoded under a schema. Everything else goes to scikit-learn's validation.
 """
 
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
@@ -132,39 +132,75 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     return factors
 
 
+class Classes(NamedTuple):
+    """How a fit counts each label. Rows in memory, in partitions and in a stream all go through `encode`."""
+
+    labels: Array  # sorted
+    factors: Array | None = None  # the class weight of each label
+    present: Array | None = None  # which labels are classes of the model, if not all
+
+    @property
+    def fitted(self) -> Array:
+        return self.labels if self.present is None else self.labels[self.present]
+
+    def encode(self, codes: Array, weight: Array, offset: Any) -> tuple[Array, Array, Array]:
+        """A dataset's y, weight and offset, from each row's position in `labels` and its checked sample weight."""
+        if self.factors is not None:
+            factors = self.factors[codes.astype(np.intp, copy=False)]
+            weight = factors * weight if len(weight) else factors
+        if self.present is not None:
+            codes = renumbered(codes, self.present)
+        return codes.astype(np.float64, copy=False), weight, as_offsets(offset, len(codes), len(self.fitted))
+
+
+def renumbered(codes: Array, present: Array) -> Array:
+    """Each row's number among the classes `present`. The other rows have no weight, and take a neighbour's number."""
+    return np.maximum(np.cumsum(present) - 1.0, 0)[codes.astype(np.intp, copy=False)]
+
+
+def label_totals(codes: Array, counts: Array, weight: Array) -> Array:
+    return np.bincount(codes.astype(np.intp), weight) if len(weight) else counts
+
+
 def as_dataset(
-    features: Features, y: Any, sample_weight: Any, offset: Any, class_weight: Any, n_threads: int
+    features: Features,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    class_weight: Any,
+    n_threads: int,
+    allow_one_class: bool = False,
 ) -> tuple[Dataset, Array]:
     """The checked data, and its classes. A class whose rows all have zero weight is left out, as they are."""
     n = features.shape[0]
-    classes, codes, totals = encode_labels(y, n, n_threads)
-    check_size(features, len(classes))
+    labels, codes, counts = encode_labels(y, n, n_threads)
+    check_size(features, len(labels))
     weight = as_weights(sample_weight, n)
-    numbers = codes.astype(np.intp) if len(weight) or class_weight is not None else None
-    if numbers is not None and len(weight):
-        totals = np.bincount(numbers, weight)
-    present, factors, totals = weigh_classes(classes, totals, class_weight, offset is not None)
-    if factors is not None:
-        weight = factors[numbers] * weight if len(weight) else factors[numbers]
-    if len(totals) < len(classes):
-        classes, codes = classes[present], np.maximum(np.cumsum(present) - 1.0, 0)[numbers]
-    return Dataset(features, codes, weight, as_offsets(offset, n, len(classes)), totals, n_threads), classes
+    classes, totals = weigh_classes(
+        labels, label_totals(codes, counts, weight), class_weight, offset is not None, allow_one_class
+    )
+    return Dataset(features, *classes.encode(codes, weight, offset), totals, n_threads), classes.fitted
 
 
 def weigh_classes(
-    classes: Array, totals: Array, class_weight: Any, has_offset: bool
-) -> tuple[Array, Array | None, Array]:
-    """Which classes have any weight, the factor on each class's rows, and the totals of those present."""
-    factors = class_factors(class_weight, classes, totals) if class_weight is not None and totals.any() else None
-    totals = totals if factors is None else factors * totals
-    if not totals.sum() < np.inf:
+    labels: Array, totals: Array, class_weight: Any, has_offset: bool, allow_one_class: bool = False
+) -> tuple[Classes, Array]:
+    """The labels that have any weight, as classes, and their totals under `class_weight`.
+
+    With `allow_one_class`, all the labels stay if there are several and the sample weights leave just one.
+    """
+    factors = class_factors(class_weight, labels, totals) if class_weight is not None and totals.any() else None
+    weighted = totals if factors is None else factors * totals
+    if not weighted.sum() < np.inf:
         raise ValueError("The weights are too large: their sum overflows float64.")
-    present = totals > 0
+    present = weighted > 0
     if not (n_present := np.count_nonzero(present)):
         raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
+    if len(labels) > 1 and (n_present == len(labels) or (allow_one_class and np.count_nonzero(totals) == 1)):
+        return Classes(labels, factors), weighted
     if n_present < 2:
-        which = "with non-zero weight " * (len(classes) > 1)
-        raise ValueError(f"A fit needs two classes or more, but y has only one class {which}({classes[present][0]}).")
-    if has_offset and n_present < len(classes):
-        raise ValueError(f"The classes {classes[~present].tolist()} have no weight, so offset cannot be matched.")
-    return present, factors, totals[present]
+        which = "with non-zero weight " * (len(labels) > 1)
+        raise ValueError(f"A fit needs two classes or more, but y has only one class {which}({labels[present][0]}).")
+    if has_offset:
+        raise ValueError(f"The classes {labels[~present].tolist()} have no weight, so offset cannot be matched.")
+    return Classes(labels, factors, present), weighted[present]

@@ -5,12 +5,11 @@ with a probability that is lost in rounding.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from ..data import Array, Dataset, Features
-from ..data.inputs import as_dataset, as_weights, class_factors, refuse_non_finite
+from ..data import Array, Dataset
+from ..data.inputs import renumbered
 
 NEGLIGIBLE = float(np.log(np.finfo(np.float64).eps))  # as a score
 
@@ -20,7 +19,7 @@ def without_absent(data: Dataset) -> Dataset:
     present = data.class_totals > 0
     if present.all():
         return data
-    y, offset = np.maximum(np.cumsum(present) - 1.0, 0)[data.y.astype(np.intp)], data.offset
+    y, offset = renumbered(data.y, present), data.offset
     if len(offset):
         offset = np.ascontiguousarray(offset[:, present])
     if np.count_nonzero(present) == 2:
@@ -47,21 +46,3 @@ def has_one_class(data: Dataset) -> bool:
 def certain_params(data: Dataset) -> Array:
     """The model that always predicts the one class that has weight."""
     return with_absent(np.zeros((1, data.features.shape[1] + 1)), data.class_totals > 0)
-
-
-def one_class_dataset(
-    features: Features, y: Any, sample_weight: Any, offset: Any, class_weight: Any
-) -> tuple[Dataset, Array] | None:
-    """The data and its classes, if y has several and `sample_weight` leaves just one."""
-    if (weight := as_weights(sample_weight, features.shape[0])).all():
-        return None
-    data, classes = as_dataset(features, y, None, offset, None, 1)
-    data = replace(data, weight=weight).recounted()
-    if not has_one_class(data):
-        return None
-    totals = data.class_totals
-    if class_weight is not None and not class_factors(class_weight, classes, totals) @ totals:
-        return None
-    if features.first_non_finite():
-        refuse_non_finite(features)
-    return data, classes

@@ -16,18 +16,19 @@ from fastlogreg_kernels.threads import thread_count
 
 from ..data import Array, Dataset, Features
 from ..data.dataset import probabilities
-from ..data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights
+from ..data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights, refuse_non_finite
 from ..data.labels import encode_labels
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
 from ..data.partitions.partitioned import Source, as_partitioned
+from ..data.streams.stepping import Rows
 from ..data.tables.encoding import encode, schema_of
 from ..data.tables.gaps import to_zero_filled
 from ..data.tables.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
 from ..data.tables.table import Name, Table, is_table
 from ..parameters import Rule
 from . import pickles
-from .absent import certain_params, one_class_dataset
+from .absent import certain_params
 from .prediction import Output, labels, log_probabilities, predict, scores
 
 Columns = TypeVar("Columns", Features, Table)
@@ -141,11 +142,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _settled(self, schema: Schema) -> Schema:
         return settle(schema, self._is_unpenalised, self.fit_intercept)
 
-    def _features(self, X: Any, sample_weight: Any = None) -> Features:
+    def _features(self, X: Any, sample_weight: Any, settled: Callable[[Schema], Schema]) -> Features:
         """`X` for a new fit. If it is a table, the features carry its schema."""
         if (table := as_table(X, self.missing)) is None:
             return as_features(X)
-        schema = self._settled(learn(table, self.missing, as_weights(sample_weight, table.shape[0])))
+        schema = settled(learn(table, self.missing, as_weights(sample_weight, table.shape[0])))
         return encode(table, schema, thread_count(self.n_threads), warn=False, split=self._reads_blocks)
 
     def _dataset(
@@ -155,16 +156,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self._check_parameters()
         if is_dask(X):
             return self._partitioned(DaskPartitions(X, y, sample_weight, offset))
-        given = self._features(X, sample_weight), y, sample_weight, offset, self.class_weight
-        try:
-            return as_dataset(*given, thread_count(self.n_threads))
-        except ValueError:
-            if allow_one_class and (found := one_class_dataset(*given)):
-                return found
-            raise
+        features, n_threads = self._features(X, sample_weight, self._settled), thread_count(self.n_threads)
+        return as_dataset(features, y, sample_weight, offset, self.class_weight, n_threads, allow_one_class)
 
     def _fit_one_class(self, data: Dataset, classes: Array) -> Self:
         """An ensemble's bootstrap sample may miss a rare class, and must still give a model."""
+        if data.features.first_non_finite():
+            refuse_non_finite(data.features)
         label = classes[data.class_totals.argmax()]
         message = f"y has only one class with non-zero weight ({label}), so the model always predicts it."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -204,7 +202,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"y has labels such as {found[0]!r}, not of the same type as {self.classes_[0]!r}.")
         return found[codes.astype(np.intp)]
 
-    def _store(self, data: Dataset, classes: Array, params: Array) -> None:
+    def _store(self, data: Dataset | Rows, classes: Array, params: Array) -> None:
         """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was."""
         schema = self._schema = schema_of(data.features)
         params = to_zero_filled(params, schema)

@@ -10,18 +10,16 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import check_random_state
 
-from fastlogreg_kernels.threads import thread_count
-
 from .. import parameters as rules
 from ..data import Array, Dataset, Dense, Features
-from ..data.inputs import as_features, as_table, as_weights, class_factors
+from ..data.inputs import Classes, as_features, class_factors
 from ..data.labels import encode_labels
 from ..data.partitions.dask import is_dask
 from ..data.streams.batches import as_rows, with_declared_levels, with_first_means
 from ..data.streams.stepping import PIECE_WORK, Rows
-from ..data.tables.encoding import encode, schema_of
+from ..data.tables.encoding import schema_of
 from ..data.tables.gaps import means_of, to_mean_filled, to_zero_filled
-from ..data.tables.schema import Schema, learn
+from ..data.tables.schema import Schema
 from ..data.tables.table import Name
 from ..progress import watcher
 from ..solvers import stochastic
@@ -168,7 +166,8 @@ class SGDLogisticRegression(LinearClassifier):
         _refuse_dask(X)
         plan, first = self._stream_plan(), "_learner" not in self.__dict__
         if first:
-            known, features = self._first_classes(classes), self._first_features(X, sample_weight)
+            known = self._first_classes(classes)
+            features = self._features(X, sample_weight, lambda schema: self._settled(with_declared_levels(schema)))
             learner = Learner.new(features.shape[1], 1 if len(known) == 2 else len(known), self._seed())
         else:
             self._check_offset(offset)
@@ -182,7 +181,7 @@ class SGDLogisticRegression(LinearClassifier):
             if features.work > PIECE_WORK or not learner.state.flags.writeable:
                 learner = copy.deepcopy(learner)  # a long batch can be refused or interrupted half way
         tidy = features if getattr(X, "has_canonical_format", False) else features.canonical()
-        rows = as_rows(tidy, y, sample_weight, offset, known, self._factors(known))
+        rows = as_rows(tidy, y, sample_weight, offset, Classes(known, self._factors(known)))
         start, schema = self._set_by_hand(learner), schema_of(features)
         if new_means := not first and self._schema is not None and schema is not self._schema:
             learner, start = _with_new_means(learner, self._schema, schema), self._params()
@@ -190,7 +189,7 @@ class SGDLogisticRegression(LinearClassifier):
             learner = _moved(learner, to_mean_filled(start, schema), rows, plan)
         loss, diverged = stochastic.learn_batch(learner, rows, plan, self.shuffle)
         if first:
-            self._store(self._as_dataset(rows._replace(features=features), known), known, learner.params())
+            self._store(rows._replace(features=features), known, learner.params())
             self._started_with = self._kind()
         elif new_means:
             self._schema = schema
@@ -219,7 +218,7 @@ class SGDLogisticRegression(LinearClassifier):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first.")
         return to_zero_filled(Learner(**self._learner).params(), self._schema)
 
-    def _store(self, data: Dataset, classes: Array, params: Array) -> None:
+    def _store(self, data: Dataset | Rows, classes: Array, params: Array) -> None:
         super()._store(data, classes, params)
         self._learnt = to_zero_filled(params, self._schema)
 
@@ -263,10 +262,6 @@ class SGDLogisticRegression(LinearClassifier):
     def _factors(self, classes: Array) -> Array | None:
         return None if self.class_weight is None else class_factors(self.class_weight, classes, np.ones(len(classes)))
 
-    def _as_dataset(self, rows: Rows, classes: Array) -> Dataset:
-        offset = rows.offset if len(classes) == 2 else rows.offset.reshape(-1, len(classes) if len(rows.offset) else 1)
-        return Dataset(*rows[:3], offset, np.ones(len(classes)), thread_count(self.n_threads))
-
     def _fit(self, data: Dataset, classes: Array) -> Self:
         stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self._held_out())
         with watcher(self.verbose, "epochs") as watch:
@@ -294,13 +289,6 @@ class SGDLogisticRegression(LinearClassifier):
         if len(classes) < 2 or len(known := encode_labels(classes, len(classes))[0]) < 2:
             raise ValueError(f"A fit needs two classes or more, but classes is {classes!r}.")
         return known
-
-    def _first_features(self, X: Any, sample_weight: Any) -> Features:
-        table = as_table(X, self.missing)
-        if table is None:
-            return as_features(X)
-        schema = learn(table, self.missing, as_weights(sample_weight, table.shape[0]))
-        return encode(table, self._settled(with_declared_levels(schema)), warn=False)
 
     def _next_features(self, X: Any, sample_weight: Any) -> Features:
         """`_known_features` reads `coef_`, which plain batches can do without."""

@@ -12,7 +12,7 @@ from fastlogreg_kernels.checks import NO_VECTOR, copy_rows
 from ..dataset import moments_of
 from ..features import Array, Features, Frame, Moments
 from ..formats import as_csr
-from ..inputs import as_array, as_features, as_table, as_weights, refuse_non_finite
+from ..inputs import as_array, as_features, as_table, as_weights, label_totals, refuse_non_finite
 from ..labels import encode_labels
 from ..tables.schema import Schema, learn_part, merge
 from ..tables.table import is_table, take_rows, to_numpy
@@ -129,7 +129,7 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     offset = np.full(n, offset) if not offset.ndim else offset
     if chunk.offset is not None and len(offset) != n:
         raise ValueError(f"offset must have a row for each of the chunk's {n}, not shape {offset.shape}.")
-    totals = np.bincount(codes.astype(np.intp), weight) if len(weight) else counts
+    totals = label_totals(codes, counts, weight)
     schema = None if table is None else learn_part(table, missing, weight)
     sums = checksum(features, labels, codes, weight, offset)
 

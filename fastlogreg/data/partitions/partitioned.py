@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from ..dataset import Block, Dataset, Meter, combine
 from ..dense import Dense
 from ..features import Array, Features, Result
-from ..inputs import as_features, as_offsets, as_table, as_weights, weigh_classes
+from ..inputs import Classes, as_features, as_table, as_weights, weigh_classes
 from ..labels import encode_labels
 from ..limits import check_size
 from ..sparse import Sparse
@@ -41,9 +41,7 @@ class Source(Protocol):
 class Decoder(NamedTuple):
     """Turns a chunk into a dataset, by what the census found. It is small, since it travels to workers."""
 
-    labels: Array
-    numbers: Array  # each label's class number
-    factors: Array | None  # on each label's rows
+    classes: Classes
     schema: Schema | None
     missing: str
     width: int
@@ -56,21 +54,17 @@ class Decoder(NamedTuple):
         if (table is None) != (self.schema is None):
             raise ValueError(CHANGED)
         features = encode(table, self.schema, warn=False) if table and self.schema else as_features(chunk.X)
-        n, n_classes = features.shape[0], int(self.numbers.max()) + 1
+        n, known = features.shape[0], self.classes.labels
         labels, codes, _ = encode_labels(chunk.y, n)
-        if features.shape[1] != self.width or not np.isin(labels, self.labels).all():
+        if features.shape[1] != self.width or not np.isin(labels, known).all():
             raise ValueError(CHANGED)
-        weight = as_weights(chunk.sample_weight, n)
-        offset = as_offsets(chunk.offset, n, n_classes)
-        sums = checksum(features, labels, codes, weight, offset)
-        positions = np.searchsorted(self.labels, labels)
-        if self.factors is not None:
-            weight = self.factors[positions][codes.astype(np.intp)] * (weight if len(weight) else 1)
-        if not np.array_equal(self.numbers[positions], np.arange(len(labels))):
-            codes = self.numbers[positions].astype(np.float64)[codes.astype(np.intp)]
+        positions = codes if len(labels) == len(known) else known.searchsorted(labels)[codes.astype(np.intp)]
+        sample_weight = as_weights(chunk.sample_weight, n)
+        y, weight, offset = self.classes.encode(positions, sample_weight, chunk.offset)
+        sums = checksum(features, labels, codes, sample_weight, offset)
         features = features if self.columns is None else features.take_columns(self.columns)
         features = features.canonical() if self.canonical else features
-        return Dataset(features, codes, weight, offset, np.ones(n_classes), self.n_threads), sums
+        return Dataset(features, y, weight, offset, np.ones(len(self.classes.fitted)), self.n_threads), sums
 
 
 @dataclass
@@ -162,10 +156,10 @@ def as_partitioned(
 ) -> tuple[Partitioned, Array]:
     """Take the census. Returns the data and its classes, as `as_dataset` does."""
     census = source.census(partial(take_census, missing=missing))
-    present, factors, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
-    schema, numbers = census.schema and settle(census.schema), np.maximum(np.cumsum(present) - 1, 0)
+    classes, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
+    schema = census.schema and settle(census.schema)
     width = sum(map(len, term_ranges(schema).values())) if schema else census.width
-    decoder = Decoder(census.labels, numbers, factors, schema, missing, width, source.n_threads)
+    decoder = Decoder(classes, schema, missing, width, source.n_threads)
     kept = _stacked([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
     features, n = kept.features, census.checksum.n_rows
     work = READING * features.work * n // len(kept.y)
@@ -175,7 +169,7 @@ def as_partitioned(
     data = Partitioned(source, decoder, outline, totals, kept)
     data.seen.append(census.checksum)
     data.meter = Meter(work)  # the sample is in memory, so reading it does not count
-    return data, census.labels[present]
+    return data, classes.fitted
 
 
 def _stacked(parts: list[Dataset], n_threads: int) -> Dataset:

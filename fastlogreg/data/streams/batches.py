@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from fastlogreg_kernels.checks import NO_VECTOR
-
-from ..features import Array, Features
-from ..inputs import as_offsets, as_weights
+from ..features import Features
+from ..inputs import Classes, as_weights
 from ..labels import encode_labels
 from ..tables.encoding import positions_of
 from ..tables.schema import Schema, known_mean
@@ -16,24 +14,21 @@ from ..tables.table import Table
 from .stepping import Rows
 
 
-def as_rows(features: Features, y: Any, weight: Any, offset: Any, classes: Array, factors: Array | None) -> Rows:
-    """Checked rows, whose labels must be among the sorted `classes`. `factors` are the class weights."""
-    n = features.shape[0]
+def as_rows(features: Features, y: Any, weight: Any, offset: Any, classes: Classes) -> Rows:
+    """Checked rows, whose labels must be among those of `classes`."""
+    n, labels = features.shape[0], classes.labels
     if type(y) is not np.ndarray or y.shape != (n,):
         encode_labels(y, n)
         y = column_or_1d(y)
     try:
-        numbers = classes.searchsorted(y)
-        unknown = y[classes.take(numbers, mode="clip") != y]
+        codes = labels.searchsorted(y)
+        unknown = y[labels.take(codes, mode="clip") != y]
     except TypeError:
-        unknown = y[[label not in classes.tolist() for label in y.tolist()]]
+        unknown = y[[label not in labels.tolist() for label in y.tolist()]]
     if len(unknown):
-        raise ValueError(f"y has labels that are not among the classes {classes.tolist()}: {unknown[:5].tolist()}.")
-    weight = as_weights(weight, n)
-    if factors is not None:
-        weight = factors[numbers] * weight if len(weight) else factors[numbers]
-    offset = NO_VECTOR if offset is None else as_offsets(offset, n, len(classes)).reshape(-1)
-    return Rows(features, numbers.astype(np.float64), weight, offset)
+        raise ValueError(f"y has labels that are not among the classes {labels.tolist()}: {unknown[:5].tolist()}.")
+    y, weight, offset = classes.encode(codes, as_weights(weight, n), offset)
+    return Rows(features, y, weight, offset.ravel())
 
 
 def with_declared_levels(schema: Schema) -> Schema:
