@@ -1,7 +1,7 @@
 """The regularisation path: the optimum at each of many values of C."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import chain
 from numbers import Integral
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import plots, progress, solvers
-from ..data import Array, Dataset, Dense
+from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
 from ..data.tables.encoding import schema_of
 from ..data.tables.gaps import to_zero_filled
@@ -19,7 +19,7 @@ from ..solvers.blas import single_threaded_blas
 from ..solvers.goal import Watcher
 from ..solvers.grid import strength_range
 from ..solvers.path import solve_path
-from ..solvers.problem import Problem, mean_and_deviation
+from ..solvers.problem import Problem
 from .logistic import LogisticRegression
 from .outcome import warn_about
 
@@ -80,17 +80,6 @@ def logistic_path(
     return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes, gaps)
 
 
-class _MeanCentred(Dataset):
-    """A solver centres columns on a few sampled rows. A grid must not depend on which, or on the order of the rows."""
-
-    def landmarks(self, size: int) -> tuple[Array, Array]:
-        centre, spread = super().landmarks(size)
-        mean = mean_and_deviation(Dataset(*(getattr(self, field.name) for field in fields(Dataset))))[0]
-        if not isinstance(self.features, Dense):  # centring would fill in the zeros
-            mean[centre == 0] = 0
-        return mean, spread + np.abs(mean - centre)
-
-
 def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings], allow_inf: bool = False) -> Array:
     """The values of C: those given, or that many (for None, enough), rising over the range that the settings need."""
     refusal = f"Cs must be a positive integer, or a list of {'finite ' * (not allow_inf)}positive numbers, not {Cs!r}."
@@ -102,8 +91,7 @@ def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings], allow_inf: boo
     if Cs is not None and int(Cs) < 1:
         raise ValueError(refusal)
     with single_threaded_blas, np.errstate(all="ignore"):
-        centred = _MeanCentred(*(getattr(data, field.name) for field in fields(Dataset)))
-        ranges = np.array([strength_range(Problem(centred, each)) for each in settings])
+        ranges = np.array([strength_range(Problem(data, each)) for each in settings])
     if not np.isfinite(ranges).all():
         refuse_non_finite(data.features)
     low, high = 1 / ranges.max(), 1 / ranges.min()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..data import Array
+from ..data import Array, Dense, Frame
 from .goal import Goal, Solution, Status
 from .penalty import Penalty
 from .problem import Problem
@@ -12,7 +12,7 @@ from .strategy import minimize
 def strength_range(problem: Problem) -> tuple[float, float]:
     """From where the first coefficient leaves zero (or, under L2, all are near it) to where the penalty hardly acts."""
     data, unit = problem.data, problem.objective(1.0).penalty
-    moments = data.moments(problem.frame)
+    moments = data.moments(_mean_centred(problem))
     spread = moments.squares - moments.sums**2 / moments.total * problem.frame.unit[-1]
     l1, l2 = unit.l1[:-1], unit.l2[:-1]
     acting = (l1 + l2 > 0) & (spread > 1e-12 * moments.squares)
@@ -25,6 +25,18 @@ def strength_range(problem: Problem) -> tuple[float, float]:
         return top, min(0.1 * least(np.sqrt(moments.span[acting]) / l1[acting]), 0.01 * top)
     top = 25 * (spread[acting] / l2[acting]).sum()  # a hundred times the greatest curvature that the loss can have
     return top, min(0.003 * least(moments.span[acting] / l2[acting]), 1e-4 * top)
+
+
+def _mean_centred(problem: Problem) -> Frame:
+    """The problem's own centres come from a few sampled rows. A grid must not depend on which, or on their order."""
+    centre, unit = frame = problem.frame
+    if not problem.settings.fit_intercept:
+        return frame
+    moments = problem.data.moments(frame)
+    shift = moments.sums / moments.total / unit[:-1]
+    if not isinstance(problem.data.features, Dense):  # centring would fill in the zeros
+        shift[centre[:-1] == 0] = 0
+    return Frame(centre + np.append(shift, 0), unit)
 
 
 def null_model(problem: Problem) -> Solution:
