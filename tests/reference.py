@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.optimize import Bounds, minimize
 from scipy.special import expit, logsumexp, softmax
 
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -92,10 +93,36 @@ def gap(model, X, y, weight=None, offset=None):
     return first - value(theta)
 
 
-def kkt_violation(X, y, coef, intercept, C, l1_ratio, weight=None, offset=None, factor=1.0, bounds=(-np.inf, np.inf)):
-    """The largest breach of the optimality conditions by any coefficient, in units of 1 / C."""
+def least_objective(X, y, coef, intercept, C, l1_ratio, weight=None, offset=None, factor=1.0, bounds=(-np.inf, np.inf)):
+    """The `objective` that SciPy's L-BFGS-B reaches from this model. It splits w into two parts, w+ and w-, so that
+    the L1 penalty is linear."""
+    l1, l2 = factor * l1_ratio / C, factor * (1 - l1_ratio) / C
+    lower, upper = (np.broadcast_to(bound, coef.shape) for bound in bounds)
+
+    def packed(plus, minus, last):
+        return np.concatenate([np.ravel(plus), np.ravel(minus), np.broadcast_to(last, len(coef))])
+
+    def value_and_gradient(x):
+        plus, minus = x[: 2 * coef.size].reshape(2, *coef.shape)
+        w = plus - minus
+        loss, R, _ = loss_and_residuals(X, y, w, x[2 * coef.size :], weight, offset)
+        grad = (X.T @ R).T + l2 * w
+        return loss + (l1 * (plus + minus) + l2 * w**2 / 2).sum(), packed(l1 + grad, l1 - grad, R.sum(axis=0))
+
+    def parts(positive, negative, last):
+        return packed(np.maximum(positive, 0), np.maximum(-negative, 0), last)
+
+    box = Bounds(parts(lower, upper, -np.inf), parts(upper, lower, np.inf))
+    options = {"ftol": 1e-13, "gtol": 0, "maxiter": 300}
+    return minimize(value_and_gradient, parts(coef, coef, intercept), jac=True, bounds=box, options=options).fun
+
+
+def kkt_violation(
+    X, y, coef, intercept, C, l1_ratio, weight=None, offset=None, factor=1.0, bounds=(-np.inf, np.inf), scale=1.0
+):
+    """The largest breach of the optimality conditions by any coefficient, in units of its column's `scale` / C."""
     R = loss_and_residuals(X, y, coef, intercept, weight, offset)[1]
     grad, l1 = C * (X.T @ R).T + factor * (1 - l1_ratio) * coef, factor * l1_ratio
     gain_up = -(grad + np.where(coef >= 0, l1, -l1)) * (coef < bounds[1])
     gain_down = (grad + np.where(coef > 0, l1, -l1)) * (coef > bounds[0])
-    return max(gain_up.max(), gain_down.max(), 0)
+    return max((np.maximum(gain_up, gain_down) / scale).max(), 0)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastlogreg import LogisticRegression, logistic_path
-from reference import make_dense, make_sparse, objective
+from reference import least_objective, make_dense, make_sparse, objective
 
 PROBLEMS = {
     "small": lambda: make_dense(300, 8),
@@ -16,7 +16,7 @@ PROBLEMS = {
 
 def assert_optimal(path, X, y, l1_ratio, weight=None, offset=None, **options):
     assert path.converged.all()
-    factor = options.get("penalty_factor", 1.0)
+    factor, bounds = options.get("penalty_factor", 1.0), options.get("bounds", (-np.inf, np.inf))
     for i in np.linspace(0, len(path.Cs) - 1, 5).astype(int):
         best = LogisticRegression(C=path.Cs[i], l1_ratio=l1_ratio, tol=1e-9, **options).fit(X, y, weight, offset)
         found, known = (
@@ -24,6 +24,8 @@ def assert_optimal(path, X, y, l1_ratio, weight=None, offset=None, **options):
             for model in [(path.coefs[i], path.intercepts[i]), (best.coef_, best.intercept_)]
         )
         assert found == pytest.approx(known, rel=1e-6)
+        point = path.coefs[i], path.intercepts[i], path.Cs[i], l1_ratio
+        assert found == pytest.approx(least_objective(X, y, *point, weight, offset, factor, bounds), rel=1e-6)
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])
@@ -31,6 +33,15 @@ def assert_optimal(path, X, y, l1_ratio, weight=None, offset=None, **options):
 def test_each_point_is_the_optimum(name, l1_ratio):
     X, y = PROBLEMS[name]()
     assert_optimal(logistic_path(X, y, Cs=np.geomspace(0.003, 1, 24), l1_ratio=l1_ratio), X, y, l1_ratio)
+
+
+@pytest.mark.parametrize("name", ["small", "wide", "sparse classes"])
+def test_the_oracle_finds_the_optimum_from_a_wrong_point(name):
+    X, y = PROBLEMS[name]()
+    path = logistic_path(X, y, Cs=[0.8, 1], l1_ratio=0.5)
+    wrong, right = ((X, y, path.coefs[i], path.intercepts[i], 1, 0.5) for i in (0, 1))
+    assert least_objective(*wrong) == pytest.approx(objective(*right), rel=1e-6)
+    assert objective(*wrong) > objective(*right) * (1 + 1e-5)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,19 @@ def sgd(**settings):
     return SGDLogisticRegression(random_state=0, **settings)
 
 
+@pytest.fixture
+def steps_alone(monkeypatch):
+    """Leave out the exact solver that finishes a fit, since it reaches the optimum whatever the steps have done."""
+    module = import_module("fastlogreg.solvers.stochastic.fit")
+    monkeypatch.setattr(module, "_finish", lambda run, *_: (run, module.Outcome.CONVERGED))
+
+
+@pytest.fixture(params=["finished", "steps alone"])
+def with_and_without_finish(request):
+    if request.param == "steps alone":
+        request.getfixturevalue("steps_alone")
+
+
 def excess(model, X, y, C=1.0, l1_ratio=0.0, weight=None, offset=None):
     """How far the objective is above its optimum, relative to it."""
     exact = LogisticRegression(C=C, l1_ratio=l1_ratio, fit_intercept=model.fit_intercept).fit(X, y, weight, offset)
@@ -38,6 +52,7 @@ def raw(n, classes=2):
 
 
 def same(a, b, rtol=1e-6):
+    assert a.coef_.any()
     np.testing.assert_allclose(a.coef_, b.coef_, rtol=rtol, atol=1e-9)
     np.testing.assert_allclose(a.intercept_, b.intercept_, rtol=rtol, atol=1e-9)
 
@@ -88,6 +103,7 @@ def test_rare_columns_are_not_averaged_twice():
     assert averaged < min(last, 3e-3)
 
 
+@pytest.mark.usefixtures("with_and_without_finish")
 def test_raw_adult():
     frame = pd.read_csv(real_data("adult.csv.gz"))
     y = np.unique(frame.pop("income"), return_inverse=True)[1]
@@ -97,6 +113,7 @@ def test_raw_adult():
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.usefixtures("with_and_without_finish")
 def test_weights_and_offsets(classes, fit_intercept):
     X, y = make_dense(3000, 6, classes)
     rng = np.random.default_rng(1)
@@ -106,6 +123,7 @@ def test_weights_and_offsets(classes, fit_intercept):
     assert fit_intercept or not model.intercept_.any()
 
 
+@pytest.mark.usefixtures("with_and_without_finish")
 def test_against_an_independent_optimum():
     X, y = make_dense(5000, 8)
     model = sgd().fit(X, y)
@@ -127,6 +145,7 @@ def test_a_given_step_is_the_textbook_update(learning_rate, average):
         np.testing.assert_allclose(np.append(model.coef_, model.intercept_), expected, rtol=1e-10)
 
 
+@pytest.mark.usefixtures("with_and_without_finish")
 def test_l1_gives_real_zeros():
     X, y = make_dense(5000, 200, support=0.1)
     model = sgd(alpha=0.01, l1_ratio=1).fit(X, y)
@@ -138,16 +157,19 @@ def test_l1_gives_real_zeros():
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
+@pytest.mark.usefixtures("with_and_without_finish")
 def test_standardize_is_scaling_the_columns(convert):
     X, y = raw(2000)
     X, settings = X[:, :9], {"alpha": 0.02, "l1_ratio": 0.5}
     scaled = sgd(**settings).fit(X / X.std(axis=0), y)
     model = sgd(standardize=True, **settings).fit(convert(X), y)
+    assert scaled.coef_.any()
     np.testing.assert_allclose(model.coef_ * X.std(axis=0), scaled.coef_, atol=1e-6)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("settings", [{}, {"l1_ratio": 0.5, "alpha": 0.01, "standardize": True}])
+@pytest.mark.usefixtures("with_and_without_finish")
 def test_dense_and_sparse_agree(classes, settings):
     X, y = raw(1000, classes)
     X[:, 2] -= 1.699e9
@@ -178,6 +200,7 @@ def test_early_stopping_keeps_the_best_held_out_epoch():
     model = sgd(alpha=0, early_stopping=True, validation_fraction=0.3).fit(X, y)
     assert model.converged_
     assert model.n_iter_[0] <= model.history_["held_out_loss"].argmin() + 4 < 30
+    assert model.history_["held_out_loss"].min() < 0.95 * np.log(2)
 
 
 def test_failure_is_never_silent():
@@ -228,6 +251,7 @@ def test_pickling_between_batches_changes_nothing(size):
     for start in range(0, 900, size):
         model.partial_fit(X[start : start + size], y[start : start + size], [0, 1]).predict(X[:1])
         model = pickle.loads(pickle.dumps(model))
+    assert straight.coef_.any()
     assert np.array_equal(model._params(), straight._params())
     assert b"Learner" not in pickle.dumps(model)
 
@@ -270,6 +294,7 @@ def test_a_first_batch_without_weight():
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.usefixtures("with_and_without_finish")
 def test_chunks(classes):
     X, y = raw(5000, classes)
     weight, cuts = 1.0 + np.arange(5000) % 3, [0, 1, 1, 700, 2000, 5000]
@@ -299,6 +324,7 @@ def test_bad_chunks():
         sgd(max_iter=3, tol=None).fit_chunks(by_label)
 
 
+@pytest.mark.usefixtures("with_and_without_finish")
 def test_tables_in_fits_chunks_and_streams():
     X, y = make_dense(4000, 2)
     town = pd.Categorical(np.where(X[:, 1] > 0, "b", "a"), ["a", "b", "c"])
@@ -334,6 +360,7 @@ def test_partial_fit_goes_on_from_the_epoch_that_was_kept():
     X, y = make_dense(600, 150)
     model = sgd(alpha=0, early_stopping=True).fit(X, y)
     kept = model.predict_proba(X)
+    assert model.score(X, y) > 0.7
     model.set_params(early_stopping=False).partial_fit(X[:1], y[:1], sample_weight=[0])
     np.testing.assert_allclose(model.predict_proba(X), kept, atol=1e-6)
 

@@ -61,7 +61,8 @@ def test_random_raw_problems_with_factors_and_bounds(seed):
     options = {"C": 10 ** rng.uniform(-2, 0.5), "l1_ratio": rng.choice([0, 0.5, 1, 1]), "penalty_factor": factor}
     model = LogisticRegression(bounds=bounds, **options).fit(sp.csr_array(X) if seed % 3 == 0 else X, y)
     tight = LogisticRegression(bounds=bounds, tol=1e-14, **options).fit(X, y)
-    assert violation(tight, X, y, factor=factor, bounds=bounds) < 1e-2  # raw columns reach 1e4
+    assert violation(tight, X, y, factor=factor, bounds=bounds) < 2e-3  # raw columns reach 1e4
+    assert violation(tight, X, y, factor=factor, bounds=bounds, scale=np.linalg.norm(X, axis=0)) < 1e-6
     assert (bounds[0] <= model.coef_).all()
     assert (model.coef_ <= bounds[1]).all()
     ours, best = (objective(X, y, m.coef_, m.intercept_, m.C, m.l1_ratio, factor=factor) for m in (model, tight))
