@@ -35,7 +35,7 @@ def test_fit_equals_one_hot(options, n, levels, classes):
     rng = np.random.default_rng(0)
     weight, offset = rng.integers(1, 3, n), rng.standard_normal(n if classes == 2 else (n, classes))
     model, plain = (LogisticRegression(n_threads=2, **options).fit(data, y, weight, offset) for data in (df, X))
-    assert isinstance(model._features(df), Split)
+    assert isinstance(model._dataset(df, y, None, None)[0].features, Split)
     mean = weight @ X / weight.sum()
     factor = weight @ X**2 / weight.sum() - mean**2 if model.standardize else 1
     ours, theirs = (
