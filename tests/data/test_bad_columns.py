@@ -37,6 +37,7 @@ def refusal(call, *arguments):
         *("%m/%d/%Y", "%d/%m/%y %H:%M", "%d.%m.%Y", "%m/%d/%Y %I:%M:%S %p", "%d-%b-%y", "%d%b%Y:%H:%M:%S"),
         *("%B %d, %Y", "%d %B %Y", "%a, %d %b %Y %H:%M:%S GMT", "%a %b %d %H:%M:%S %Y", " %Y-%m-%d "),
         *("%Y-%m", "%b-%Y", "%H:%M", "0 days %H:%M:%S"),
+        *("%Y%m%dT%H%M%S", "%Y-%m-%d-%H.%M.%S", "%Y_%m_%d"),
     ],
 )
 def test_dates_as_text_are_refused_unless_they_are_categorical(form):
@@ -80,6 +81,12 @@ def test_an_id_that_is_mostly_blank_is_refused(fit, blank):
     message = refusal(FITS[fit], TABLE.assign(case=cases))
     assert message.startswith("Column 'case' has a different value in nearly every row")
     assert "(60 in 60), such as '13CF0000A'" in message
+
+
+@pytest.mark.parametrize("blank", ["0", "not given"])
+def test_an_id_with_its_own_word_for_a_blank_is_refused(blank):
+    cases = [blank if k % 3 else f"13CF{k:04}A" for k in range(600)]
+    assert "like an ID" in refusal(FITS["pandas"], TABLE.assign(case=cases))
 
 
 @pytest.mark.parametrize("fit", FITS)
