@@ -32,8 +32,8 @@ class Block(NamedTuple):
     def weighted(self, values: Array) -> Array:
         return values * self.weight if len(self.weight) else values
 
-    def add_loss_grad(self, params: Array, grad: Array, bends: Array = NO_TABLE) -> float:
-        return self.features.add_loss_grad(self.y, self.weight, self.offset, params, grad, bends)
+    def add_loss_grad(self, params: Array, grad: Array, row_curvature: Array = NO_TABLE) -> float:
+        return self.features.add_loss_grad(self.y, self.weight, self.offset, params, grad, row_curvature)
 
     def in_class(self, label: int) -> Array:
         return (self.y == label).astype(np.float64)
@@ -134,9 +134,9 @@ class Dataset:
 
         return finish_grams(self.sum(collect, 4, len(frame.unit)), frame)[0]
 
-    def landmarks(self, size: int) -> tuple[Array, Array]:
-        """`Features.landmarks` of about `size` rows."""
-        return self.features.landmarks(self.draw(size)[0])
+    def centre_and_range(self, size: int) -> tuple[Array, Array]:
+        """`Features.centre_and_range` of about `size` rows."""
+        return self.features.centre_and_range(self.draw(size)[0])
 
     def canonical(self) -> "Dataset":
         return replace(self, features=self.features.canonical())

@@ -62,7 +62,7 @@ class Dense(Features):
         self.map_blocks(copy, n_threads, 8 * len(columns) / self.shape[1])
         return Dense(out)
 
-    def landmarks(self, rows: Array) -> tuple[Array, Array]:
+    def centre_and_range(self, rows: Array) -> tuple[Array, Array]:
         values = row_major(self.X, rows)
         centre = middle(values)
         return centre, np.maximum(values.max(axis=0) - centre, centre - values.min(axis=0))
@@ -83,23 +83,27 @@ class Dense(Features):
         with np.errstate(all="ignore"):
             return np.add(self.X @ params[:, :-1].T, params[:, -1], out=out).sum()
 
-    def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
+    def add_loss_grad(
+        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, row_curvature: Array
+    ) -> float:
         if len(params) == 1:
-            return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], bends.reshape(-1))
+            return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], row_curvature.reshape(-1))
         if len(params) <= FEW_CLASSES:
             coef, sums, z = np.ascontiguousarray(params), np.zeros(grad.shape), np.empty((len(params), 256))
-            loss = compiled.softmax_loss_grad_few(self.X, y, weight, offset, coef, sums, bends, z)
+            loss = compiled.softmax_loss_grad_few(self.X, y, weight, offset, coef, sums, row_curvature, z)
             grad += sums
             return loss
         if len(params) <= FUSED_CLASSES:
             coef, tile, scores = self._panels(params)
             sums, z = aligned_zeros(*coef.shape), aligned_zeros(len(params), len(tile))
-            loss = compiled.softmax_loss_grad_dense(self.X, y, weight, offset, coef, sums, bends, tile, scores, z)
+            loss = compiled.softmax_loss_grad_dense(
+                self.X, y, weight, offset, coef, sums, row_curvature, tile, scores, z
+            )
             grad += sums[: grad.shape[1], : len(grad)].T
             return loss
         X = self.X.astype(params.dtype, copy=False)
         residuals = np.add(params[:, :-1] @ X.T, params[:, -1:], dtype=np.float64)
-        loss = compiled.softmax_residuals(residuals, y, weight, offset, bends)
+        loss = compiled.softmax_residuals(residuals, y, weight, offset, row_curvature)
         grad.T[:-1] += X.T @ residuals.astype(X.dtype, copy=False).T
         grad[:, -1] += residuals.sum(axis=1)
         return loss
@@ -128,9 +132,9 @@ class Dense(Features):
             total += weight.sum()
         return Moments(total, *out)
 
-    def reach(self, frame: Frame) -> Array:
+    def squared_row_norms(self, frame: Frame) -> Array:
         out = np.full(self.shape[0], frame.unit[-1] ** 2)
-        compiled.reach_dense(self.X, *frame, out)
+        compiled.row_norms_dense(self.X, *frame, out)
         return out
 
     def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:

@@ -103,7 +103,7 @@ class Features(ABC):
         """A copy of these columns."""
 
     @abstractmethod
-    def landmarks(self, rows: Array) -> tuple[Array, Array]:
+    def centre_and_range(self, rows: Array) -> tuple[Array, Array]:
         """A typical value of each column in these rows, and the furthest that any lies from it."""
 
     @abstractmethod
@@ -115,10 +115,12 @@ class Features(ABC):
         """out[row, class] = the row's score. Returns a number that is finite only if they all are."""
 
     @abstractmethod
-    def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
+    def add_loss_grad(
+        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, row_curvature: Array
+    ) -> float:
         """Add the gradient to `grad` and return the loss.
 
-        Unless it is empty, `bends[class, row]` receives the probabilities, or p * (1 - p) if binary.
+        Unless it is empty, `row_curvature[class, row]` receives the probabilities, or p * (1 - p) if binary.
         """
 
     @abstractmethod
@@ -134,7 +136,7 @@ class Features(ABC):
         """The moments over blocks of this kind and width, each with its row weights."""
 
     @abstractmethod
-    def reach(self, frame: Frame) -> Array:
+    def squared_row_norms(self, frame: Frame) -> Array:
         """Each row's squared length in the frame."""
 
     @abstractmethod

@@ -17,10 +17,10 @@ def spread_out(n: int, size: int) -> Array:
     return ((strata + jitter) * (n / size)).astype(np.int64) if size < n else strata
 
 
-def thin(weight: Array, reach: Array, size: float, uniform: float, seed: int) -> tuple[Array, Array]:
-    """About `size` rows, drawn mostly in proportion to weight * reach, and the weight that each stands for."""
+def thin(weight: Array, norms: Array, size: float, uniform: float, seed: int) -> tuple[Array, Array]:
+    """About `size` rows, drawn mostly in proportion to weight * norms, and the weight that each stands for."""
     rows, weights = np.empty(len(weight), np.int64), np.empty(len(weight))
-    count = compiled.thin(weight, reach, size, uniform, seed * 2**0.5 % 1, rows, weights)
+    count = compiled.thin(weight, norms, size, uniform, seed * 2**0.5 % 1, rows, weights)
     return rows[:count], weights[:count]
 
 

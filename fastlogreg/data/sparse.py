@@ -102,7 +102,7 @@ class Sparse(Features):
         self.map_blocks(renumber, n_threads)
         return Sparse(data, renumbered, indptr, len(columns)), columns
 
-    def landmarks(self, rows: Array) -> tuple[Array, Array]:
+    def centre_and_range(self, rows: Array) -> tuple[Array, Array]:
         sample = self.take(rows)
         data, indices, _ = sample.parts
         centre, spread = np.zeros((2, self.shape[1]))
@@ -127,11 +127,13 @@ class Sparse(Features):
             return compiled.scores_csr(*self.parts, params[0], out.reshape(-1))
         return compiled.class_scores_csr(*self.parts, params.T, out)
 
-    def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
+    def add_loss_grad(
+        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, row_curvature: Array
+    ) -> float:
         if len(params) == 1:
-            return compiled.loss_grad_csr(*self.parts, y, weight, offset, params[0], grad[0], bends.reshape(-1))
+            return compiled.loss_grad_csr(*self.parts, y, weight, offset, params[0], grad[0], row_curvature.reshape(-1))
         scratch = np.empty((len(params), 40)), np.empty(len(params))
-        return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, bends, *scratch)
+        return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, row_curvature, *scratch)
 
     def add_transposed(self, residuals: Array, out: Array | None) -> Array:
         out = aligned_zeros(self.shape[1], residuals.shape[1]).T if out is None else out
@@ -165,16 +167,20 @@ class Sparse(Features):
         return float(squares[len(squares) // 2]) if len(squares) else 1.0
 
     def dual_epoch(
-        self, order: Array, offset: Array, state: Array, sums: Array, threshold: float, lead: float
+        self, order: Array, offset: Array, state: Array, sums: Array, threshold: float, intercept_rate: float
     ) -> float:
         """One epoch of dual coordinate ascent, in pieces short enough for Ctrl-C."""
         mismatch, line = 0.0, np.empty(sums.shape[1])
         step = 1 + 10 * CALL_WORK * self.shape[0] // (self.work * sums.shape[1])
         for rows in (order[start : start + step] for start in range(0, len(order), step)):
             if sums.shape[1] == 1:
-                mismatch += compiled.dual_epoch(*self.parts, rows, offset, state, sums.reshape(-1), threshold, lead)
+                mismatch += compiled.dual_epoch(
+                    *self.parts, rows, offset, state, sums.reshape(-1), threshold, intercept_rate
+                )
             else:
-                mismatch += compiled.softmax_dual_epoch(*self.parts, rows, offset, state, sums, threshold, lead, line)
+                mismatch += compiled.softmax_dual_epoch(
+                    *self.parts, rows, offset, state, sums, threshold, intercept_rate, line
+                )
         return mismatch
 
     def moments(self, weighted_blocks: Iterator[tuple["Sparse", Array]], frame: Frame) -> Moments:
@@ -185,9 +191,9 @@ class Sparse(Features):
             total += weight.sum()
         return Moments(total, *out[:, :3].T.copy())
 
-    def reach(self, frame: Frame) -> Array:
+    def squared_row_norms(self, frame: Frame) -> Array:
         out = np.full(self.shape[0], frame.unit[-1] ** 2)
-        compiled.reach_csr(*self._centred(frame).parts, frame.unit, out)
+        compiled.row_norms_csr(*self._centred(frame).parts, frame.unit, out)
         return out
 
     def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:

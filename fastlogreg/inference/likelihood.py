@@ -10,7 +10,7 @@ from ..solvers.objective import Objective, Point
 from ..solvers.problem import Problem
 from .estimate import Estimate, classify_terms, constant_terms, in_own_units, inverse, terms_at_bounds
 from .request import OTHER_DATA, FitRecord, Request
-from .sums import InferenceSurvey, cluster_meat, null_loss
+from .sums import InferenceAccumulator, cluster_meat, null_loss
 
 SETTLED = 1e-5  # a step that moves no score further leaves the standard errors right to about six digits
 MAX_STEPS = 12
@@ -27,20 +27,20 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     n_scores, size = objective.shape
     power = 0 if request.cov_type in ("classical", "cluster") else 2 if request.weight_type == "sampling" else 1
     theta = objective.to_theta(params)
-    point = objective.evaluate(theta, InferenceSurvey(objective, theta, power))
+    point = objective.evaluate(theta, InferenceAccumulator(objective, theta, power))
     if not np.isfinite(point.value):
         refuse_non_finite(data.features)
-    request.check_weights(point.findings.weighted)
+    request.check_weights(point.statistics.weighted)
     check_value(point.value, record)
 
-    gram = np.einsum("aiaj->ij", point.findings.hessian.matrix.reshape(objective.shape * 2))
+    gram = np.einsum("aiaj->ij", point.statistics.hessian.matrix.reshape(objective.shape * 2))
     schema = schema_of(data.features)
     free, marks = classify_terms(objective, gram, terms_at_bounds(params[:, :-1], record["bounds"], schema), schema)
     classes = np.arange(1) if n_scores == 1 else np.delete(np.arange(n_scores), request.base)
     unknowns = (classes[:, None] * size + free).ravel()
     theta, point, cov = _polish(objective, point, unknowns, power, record)
 
-    sums, n_clusters = point.findings, 0
+    sums, n_clusters = point.statistics, 0
     n = data.total_weight if request.weight_type == "frequency" else sums.n_rows
     if request.cov_type != "classical":
         if n <= len(unknowns):
@@ -83,7 +83,7 @@ def _polish(
     """Exact Newton steps. Returns the optimum, the last point before it, and the inverse Hessian there."""
     previous = np.inf
     for _ in range(MAX_STEPS):
-        hessian, grad, step = point.findings.hessian, point.grad.ravel()[unknowns], np.zeros(objective.shape)
+        hessian, grad, step = point.statistics.hessian, point.grad.ravel()[unknowns], np.zeros(objective.shape)
         try:
             cov = inverse(hessian.matrix[np.ix_(unknowns, unknowns)])
         except np.linalg.LinAlgError:
@@ -94,5 +94,5 @@ def _polish(
         theta, move = point.theta + step, (np.abs(step) * hessian.span).max()
         if move <= SETTLED or previous / 2 < move < 0.01:  # the second is rounding, on nearly collinear columns
             return theta, point, cov
-        point, previous = objective.evaluate(theta, InferenceSurvey(objective, theta, power)), move
+        point, previous = objective.evaluate(theta, InferenceAccumulator(objective, theta, power)), move
     raise ValueError(NO_OPTIMUM)

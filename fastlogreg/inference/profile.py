@@ -14,7 +14,7 @@ from ..solvers.objective import Point
 from .estimate import Estimate, classify_terms, constant_terms, contrasts, in_own_units, terms_at_bounds
 from .likelihood import check_gap, check_value
 from .request import FitRecord, Request
-from .sums import InferenceSurvey, null_loss
+from .sums import InferenceAccumulator, null_loss
 
 MAX_STEPS = 100
 
@@ -23,13 +23,13 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     objective = FirthObjective(data, record["fit_intercept"])
     loss, free = objective.loss, objective.free
     theta = loss.to_theta(params)
-    plain = loss.evaluate(theta, InferenceSurvey(loss, theta, 0))
+    plain = loss.evaluate(theta, InferenceAccumulator(loss, theta, 0))
     if not np.isfinite(plain.value):
         refuse_non_finite(data.features)
-    request.check_weights(plain.findings.weighted)
+    request.check_weights(plain.statistics.weighted)
     best = objective.evaluate(theta[0, free])
     check_value(best.value, record)
-    check_gap(best.grad @ best.findings @ best.grad / 2, best.value, len(free), record)
+    check_gap(best.grad @ best.statistics @ best.grad / 2, best.value, len(free), record)
 
     schema = schema_of(data.features)
     marks = classify_terms(loss, data.gram(loss.frame), terms_at_bounds(params, None), schema)[1]
@@ -47,12 +47,12 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     slopes = contrasts(constant[free] / loss.frame.unit[free])
     return Estimate(
         params,
-        in_own_units(loss, best.findings, free, 1),
+        in_own_units(loss, best.statistics, free, 1),
         marks,
         len(free),
-        plain.findings.n_rows,
+        plain.statistics.n_rows,
         -plain.value,
-        -null_loss(data, bool(constant.any()), plain.findings.mean_offset),
+        -null_loss(data, bool(constant.any()), plain.statistics.mean_offset),
         constant,
         penalised_log_likelihood=objective.penalised_log_likelihood(best.value),
         likelihood_ratio=_ratio(best, _held_at(objective, best, slopes, np.zeros(len(slopes)))),
@@ -72,7 +72,7 @@ def _held_at(objective: FirthObjective, point: Point, held: Array, values: Array
     """The optimum under `held @ theta = values`, reached from `point` in as few jumps as land safely."""
     share = 1.0
     for _ in range(MAX_STEPS):
-        across, distance = held @ point.findings, share * (values - held @ point.theta)
+        across, distance = held @ point.statistics, share * (values - held @ point.theta)
         force = np.linalg.solve(across @ held.T, distance)
         jump = force @ across
         trial = objective.evaluate(point.theta + jump)
@@ -90,13 +90,13 @@ def _held_at(objective: FirthObjective, point: Point, held: Array, values: Array
 
 def _limit(objective: FirthObjective, best: Point, reader: Array, z: float) -> float:
     """The coefficient at which the signed root of the likelihood ratio is `z`, by Newton's method in a bracket."""
-    centre, scale = reader @ best.theta, z * np.sqrt(reader @ best.findings @ reader)
+    centre, scale = reader @ best.theta, z * np.sqrt(reader @ best.statistics @ reader)
     point, inside, outside, reach = best, 0.0, np.inf, 1.0  # in widths of Wald's interval
     for _ in range(MAX_STEPS):
         found = _held_at(objective, point, reader[None], np.array([centre + scale * reach]))
         if found is None or np.isnan(_ratio(best, found)):
             break
-        point, root, across = found, np.sqrt(_ratio(best, found)), reader @ found.findings
+        point, root, across = found, np.sqrt(_ratio(best, found)), reader @ found.statistics
         slope = scale * (across @ point.grad) / (across @ reader) / root
         inside, outside = (reach, outside) if root < abs(z) else (inside, reach)
         step = (abs(z) - root) / slope

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from ..data import Array, Block, Dataset, Dense
 from ..data.dataset import probabilities, residuals_of
 from ..data.features import finish_grams, new_grams
-from ..solvers.curvature.hessian import Hessian, HessianSurvey
+from ..solvers.curvature.hessian import Hessian, HessianAccumulator
 from ..solvers.objective import Objective
 
 CLUSTER_VALUES = 1_000_000  # gradients of single rows that are held at once
@@ -30,11 +30,11 @@ def _residuals(block: Block, params: Array) -> Array:
     return residuals_of(probabilities(block.scores(params)), block.y).T
 
 
-class InferenceSurvey:
+class InferenceAccumulator:
     """The exact Hessian and, if `power` is not zero, the sandwich's meat with weights raised to that power."""
 
     def __init__(self, objective: Objective, theta: Array, power: int) -> None:
-        self.curvature, self.frame, self.power = HessianSurvey(objective, 1, None), objective.frame, power
+        self.curvature, self.frame, self.power = HessianAccumulator(objective, 1, None), objective.frame, power
         self.params = objective.to_params(theta)
         self.pairs = list(combinations_with_replacement(range(len(theta)), 2)) if power else []
         self.effort, self.min_rows = self.curvature.effort * (1 + bool(power)), self.curvature.min_rows
@@ -43,14 +43,14 @@ class InferenceSurvey:
         grams = new_grams(2 * len(self.pairs), self.frame)  # of the positive products, then of the negative
         counts, offsets = np.zeros(3, np.int64), np.zeros(len(self.params))
 
-        def visit(block: Block, bends: Array) -> tuple[Block, Array]:
+        def visit(block: Block, row_curvature: Array) -> tuple[Block, Array]:
             n_rows = np.count_nonzero(block.weight) if len(block.weight) else len(block.y)
             counts[:] += np.array([n_rows, len(block.weight), len(block.offset)])
             if len(block.offset):
                 offsets[:] += block.offset.sum(axis=0)
             if self.power:
                 self._add_meat(block, grams)
-            return block, bends
+            return block, row_curvature
 
         return self.curvature.collect(visit(*pair) for pair in blocks), grams, counts, offsets
 

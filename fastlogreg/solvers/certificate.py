@@ -59,7 +59,7 @@ def certify(objective: Objective, point: Point, limit: float, budget: float, dua
 
 
 class _Search:
-    """Chooses the unknowns to correct and the rows to correct them on. These choices only make a bound looser or tighter."""
+    """Chooses the unknowns to correct and the rows to correct them on. That only loosens or tightens a bound."""
 
     def __init__(self, objective: Objective, point: Point, limit: float, budget: float) -> None:
         self.objective, self.point, self.limit, self.budget = objective, point, limit, budget
@@ -165,7 +165,7 @@ class _Search:
         for attempt in range(REFINEMENTS + 1):
             change, divergence, cut = tilted(objective, self.model, np.array([parts]), TILT_LIMIT)
             grad = self.point.grad + change[0]
-            residual = penalty.slope(best, grad + penalty.l2 * step)
+            residual = penalty.subgradient(best, grad + penalty.l2 * step)
             met = seen & (np.abs(residual) <= noise)
             gaps, gap, criterion = self._gaps(grad - residual * met)
             needless = not gaps[moving & ~met].sum() > 0.1 * max(self.limit, divergence)
@@ -200,7 +200,7 @@ class _Search:
         gap = compiled.penalty_gaps(theta, grad, *limits, self.point.value, out) if np.isfinite(grad.sum()) else inf
         if not self.by_kkt or gap == inf:
             return out, gap, gap
-        kkt = penalty.kkt_gaps(theta, penalty.slope(theta, grad))
+        kkt = penalty.kkt_gaps(theta, penalty.subgradient(theta, grad))
         np.minimum(out, kkt, out=out, where=(penalty.l2 == 0) & (penalty.l1 > 0))
         return out, gap, min(gap, float(out.sum()))
 
@@ -247,7 +247,7 @@ class _Search:
             for block in blocks:
                 proba = model(block)
                 curvature = block.weighted((proba * (1 - proba) + EPSILON * proba) @ rarity)
-                leverage = np.fmin(curvature * block.features.reach(frame), 1)
+                leverage = np.fmin(curvature * block.features.squared_row_norms(frame), 1)
                 drawn = thin(leverage, leverage[:0], share * len(proba), 0.25, block.start)[0]
                 rows.append(block.start + np.union1d(drawn, np.flatnonzero(leverage == 1)))
             return rows

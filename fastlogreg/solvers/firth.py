@@ -16,7 +16,7 @@ from ..data import Array, Block, Dataset
 from ..data.dataset import most_rows
 from .blas import single_threaded_blas
 from .curvature.cholesky import dependent_columns
-from .curvature.hessian import HessianSurvey
+from .curvature.hessian import HessianAccumulator
 from .curvature.secants import Secants
 from .fit import Fit
 from .fit import fit as ordinary_fit
@@ -29,7 +29,7 @@ LONGEST_STEP = 5.0  # in scores, for a typical row
 
 
 class FirthObjective:
-    """Over the entries of theta that the data can tell apart. A point's findings are the inverse information.
+    """Over the entries of theta that the data can tell apart. A point's statistics are the inverse information.
 
     The determinant is taken relative to its largest possible value, so the objective is positive in any units.
     """
@@ -54,8 +54,8 @@ class FirthObjective:
 
     def evaluate(self, theta: Array) -> Point:
         """Two passes: one for the information matrix, and one for each row's leverage under it."""
-        plain = self.loss.evaluate(self.whole(theta), HessianSurvey(self.loss, 1, None))
-        root, failed = dpotrf(plain.findings.matrix[self._square], lower=True)
+        plain = self.loss.evaluate(self.whole(theta), HessianAccumulator(self.loss, 1, None))
+        root, failed = dpotrf(plain.statistics.matrix[self._square], lower=True)
         value = plain.value + self._ceiling - np.log(root.diagonal()).sum()
         if failed or not np.isfinite(value):
             return Point(theta, np.inf, theta)
@@ -81,7 +81,7 @@ def minimize(objective: FirthObjective, point: Point, goal: Goal, held: Array | 
     """Fisher scoring, corrected by secants for the penalty's curvature. `held @ theta` stays as it is."""
     secants = Secants(len(point.theta))
     while True:
-        metric = point.findings
+        metric = point.statistics
         if held is not None:
             across = held @ metric
             metric = metric - across.T @ np.linalg.solve(across @ held.T, across)

@@ -59,5 +59,5 @@ def null_model(problem: Problem) -> Solution:
 def _null_slopes(problem: Problem) -> Array:
     """How hard the loss pulls each column away from the null model."""
     loss, theta = problem.objective(0.0), null_model(problem).theta
-    slopes = loss.penalty.slope(theta, loss.evaluate(theta).grad)
+    slopes = loss.penalty.subgradient(theta, loss.evaluate(theta).grad)
     return np.abs(np.where(slopes * theta > 0, 0, slopes)).max(axis=0)[:-1]

@@ -20,17 +20,17 @@ from .penalty import Penalty
 EPSILON = float(np.finfo(np.float64).eps)
 
 
-class Survey(Protocol):
+class Accumulator(Protocol):
     """Something to learn about curvature during a pass, while each block is still in cache."""
 
     effort: float  # in passes
     min_rows: int
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Any:
-        """Sums over one thread's blocks. Each block comes with the `bends` of `Features.add_loss_grad`."""
+        """Sums over one thread's blocks. Each block comes with the `row_curvature` of `Features.add_loss_grad`."""
 
     def finish(self, found: Any) -> Any:
-        """The findings, from the sum of what was collected."""
+        """The statistics, from the sum of what was collected."""
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Point:
     theta: Array
     value: float
     grad: Array  # of the smooth part
-    findings: Any = None
+    statistics: Any = None
 
 
 def null_intercepts(class_totals: Array) -> Array:
@@ -106,10 +106,10 @@ class Objective:
     def balanced(self, theta: Array) -> Array:
         """Softmax ignores a shift common to all classes. On smooth columns the optimum has none, so remove it."""
         if len(theta) > 1:
-            theta -= theta.mean(axis=0) * ~self.penalty.kinked
+            theta -= theta.mean(axis=0) * ~self.penalty.nonsmooth
         return theta
 
-    def evaluate(self, theta: Array, survey: Survey | None = None) -> Point:
+    def evaluate(self, theta: Array, accumulator: Accumulator | None = None) -> Point:
         """The value and gradient at `theta`, from one pass."""
         theta = np.ascontiguousarray(theta)
         params: Array = np.asarray(self.to_params(theta), self.dtype)
@@ -120,24 +120,24 @@ class Objective:
 
             def visit(block: Block) -> tuple[Block, Array]:
                 nonlocal loss
-                bends = np.empty((n_scores, len(block.y))) if survey else NO_TABLE
-                loss += block.add_loss_grad(params, grad, bends)
-                return block, bends
+                row_curvature = np.empty((n_scores, len(block.y))) if accumulator else NO_TABLE
+                loss += block.add_loss_grad(params, grad, row_curvature)
+                return block, row_curvature
 
-            if survey:
+            if accumulator:
                 with np.errstate(all="ignore"):
-                    findings = survey.collect(map(visit, blocks))
-                return loss, grad, findings
+                    statistics = accumulator.collect(map(visit, blocks))
+                return loss, grad, statistics
             for block in blocks:
                 visit(block)
             return loss, grad, None
 
-        effort, min_rows = (survey.effort, survey.min_rows) if survey else (0, 1)
+        effort, min_rows = (accumulator.effort, accumulator.min_rows) if accumulator else (0, 1)
         effort += 0.5 + 0.5 * n_scores
-        loss, grad, findings = self.data.sum(share, effort, min_rows, most_rows(n_scores))
+        loss, grad, statistics = self.data.sum(share, effort, min_rows, most_rows(n_scores))
         grad = self.in_frame(grad)
         value = loss + compiled.add_ridge(theta, self.penalty.l2, grad) + self.penalty.l1_value(theta)
-        return Point(theta, value, grad, survey.finish(findings) if survey else None)
+        return Point(theta, value, grad, accumulator.finish(statistics) if accumulator else None)
 
     def shifted(self, point: Point) -> Point:
         """The point with the same loss and the least penalty. Along that shift no curvature guides a method."""
@@ -147,7 +147,7 @@ class Objective:
         theta = self.penalty.clip(old - self.penalty.best_shift(old))
         ridge = l2 * (theta - old)
         change = 0.5 * float(np.vdot(ridge, theta + old)) + self.penalty.l1_value(theta) - self.penalty.l1_value(old)
-        return Point(theta, point.value + change, point.grad + ridge, point.findings)
+        return Point(theta, point.value + change, point.grad + ridge, point.statistics)
 
     def repriced(self, point: Point, old: Penalty) -> Point:
         """A point that was evaluated under another penalty, as it stands under this one."""

@@ -67,7 +67,7 @@ def _first_point(problem: Problem, objective: Objective, start: Start | None, go
     """Under L1 it is often the null model, whose zeros should then be exact."""
     if problem.settings.l1_ratio and (null := null_model(problem)).status is Status.CONVERGED:
         point, penalised = objective.evaluate(null.theta), objective.penalty.l1 > 0
-        if np.isfinite(point.value) and not objective.penalty.slope(null.theta, point.grad)[:, penalised].any():
+        if np.isfinite(point.value) and not objective.penalty.subgradient(null.theta, point.grad)[:, penalised].any():
             goal.record(point.value, 0.0)
             return null._replace(theta=point.theta, point=point)
     return minimize(objective, start, goal, solver)
@@ -79,7 +79,7 @@ def _extrapolate(objective: Objective, trail: list[Step], strength: float) -> Ar
     if older == newer or older > 2 * newer or newer > 2 * strength:
         return None
     ahead = theta + (theta - before) * min(np.log(strength / newer) / np.log(newer / older), 1.5)
-    return ahead if objective.penalty.smooth else np.clip(ahead, *objective.penalty.face(theta, 0 * theta))
+    return ahead if objective.penalty.smooth else np.clip(ahead, *objective.penalty.orthant(theta, 0 * theta))
 
 
 def _screened(problem: Problem, strengths: Array) -> Iterator[Fit]:
@@ -107,7 +107,7 @@ def _screened(problem: Problem, strengths: Array) -> Iterator[Fit]:
             grad = objective.in_frame(raw)
             # The proof holds for all columns if those left out stay under the L1 weight at its dual point too.
             radius = (verdict.proof.divergence / 2) ** 0.5 if verdict.proof.gap < np.inf else 0
-            slopes = [objective.penalty.slope(theta, grad + side * radius * norms) for side in (-1, 1)]
+            slopes = [objective.penalty.subgradient(theta, grad + side * radius * norms) for side in (-1, 1)]
             waiting = np.abs(slopes).max(axis=(0, 1))[:-1] > 0
             waiting[columns] = False
             grads = [*grads[-1:], (strength, grad)]

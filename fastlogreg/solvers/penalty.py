@@ -21,13 +21,13 @@ class Penalty:
     upper: Array
 
     @cached_property
-    def kinked(self) -> Array:
+    def nonsmooth(self) -> Array:
         """The columns on which the objective is not smooth."""
         return (self.l1 > 0) | (self.lower > -np.inf) | (self.upper < np.inf)
 
     @cached_property
     def smooth(self) -> bool:
-        return not self.kinked.any()
+        return not self.nonsmooth.any()
 
     @cached_property
     def bounded(self) -> bool:
@@ -77,7 +77,7 @@ class Penalty:
         threshold = step * self.l1
         return x if self.smooth else self.clip(x - np.minimum(np.maximum(x, -threshold), threshold))
 
-    def slope(self, x: Array, grad: Array) -> Array:
+    def subgradient(self, x: Array, grad: Array) -> Array:
         """The smallest subgradient at `x`, given the smooth part's. It is zero where the KKT conditions hold."""
         if self.smooth:
             return grad
@@ -93,17 +93,17 @@ class Penalty:
         return KKT_MARGIN * slope**2 * (10 * np.abs(x) + 3) / self.l1
 
     def best_shift(self, x: Array) -> Array:
-        """Softmax ignores a shift common to all classes. This is the one, on kinked columns, that costs least."""
+        """Softmax ignores a shift common to all classes. This is the one, on nonsmooth columns, that costs least."""
         n, ranked = len(x), np.sort(x, axis=0)
         low, high = ranked[(n - 1) // 2], ranked[n // 2]
         shift = np.where(np.abs(low) < np.abs(high), low, high) * (self.l1 > 0)
-        if (ridged := self.kinked & (self.l2 > 0)).any():
+        if (ridged := self.nonsmooth & (self.l2 > 0)).any():
             # The minimum lies at a kink, or at that of one of the n + 1 parabolas between: at the median of them all.
             vertices = x.mean(axis=0)[ridged] + np.linspace(-1, 1, n + 1)[:, None] * (self.l1[ridged] / self.l2[ridged])
             shift[ridged] = np.median(np.vstack((x[:, ridged], vertices)), axis=0)
         return np.clip(shift, ranked[-1] - self.upper, ranked[0] - self.lower)
 
-    def face(self, x: Array, slope: Array) -> tuple[Array, Array]:
+    def orthant(self, x: Array, slope: Array) -> tuple[Array, Array]:
         """The bounds of the region around `x`, on its downhill side, in which the objective is smooth."""
         side = np.where(x == 0, -slope, x)
         has_kink = self.l1 > 0

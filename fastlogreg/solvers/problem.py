@@ -50,7 +50,7 @@ def pilot_frame(data: Dataset, centred: bool = True) -> Frame:
     n, d = data.features.shape
     size = max(16, min(256, n // 50, int(PILOT_VALUES / (1 + data.features.row_size))))
     centre, spread = np.zeros(d + 1), np.ones(d + 1)
-    centre[:d], spread[:d] = data.landmarks(size)
+    centre[:d], spread[:d] = data.centre_and_range(size)
     # Where the rows drawn show a large constant, rare small deviations would be lost in its rounding.
     if centred and len(
         unsure := np.flatnonzero((spread <= CONSTANT * np.abs(centre)) & (np.abs(centre) > LARGE_CONSTANT))

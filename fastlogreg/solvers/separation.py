@@ -99,7 +99,7 @@ def _projection(objective: Objective, theta: Array, unknowns: Array, level: floa
 def _cleared(objective: Objective, direction: Array, size: float) -> Array:
     """Without rounding, and without any shift that is common to all classes."""
     if len(direction) > 1:
-        direction -= np.sort(direction, axis=0)[len(direction) // 2] * ~objective.penalty.kinked
+        direction -= np.sort(direction, axis=0)[len(direction) // 2] * ~objective.penalty.nonsmooth
     return direction * (np.abs(direction) > MARGIN_NOISE * size)
 
 
@@ -161,7 +161,7 @@ def _check(
         def untouched(block: Block) -> tuple[Features, Array]:
             z = block.moves(params) if len(params) > 1 else block.moves(params) * [0, 1]
             margins = (np.take_along_axis(z, block.y.astype(np.intp)[:, None], 1) - z) * _counts(block)
-            noise = MARGIN_NOISE * np.sqrt(block.features.reach(terms))[:, None] + rounding
+            noise = MARGIN_NOISE * np.sqrt(block.features.squared_row_norms(terms))[:, None] + rounding
             gained, harmed = margins > np.maximum(100 * noise, clear), np.flatnonzero(margins < -noise)
             counts[:] += np.count_nonzero(gained), len(harmed)
             if most and len(harmed):  # drawn evenly, since the worst ones tend to be alike

@@ -107,7 +107,7 @@ def _checked(objective: Objective, solution: Solution, goal: Goal) -> Point:
     if last and last.theta is solution.theta:
         return last
     if last and not goal.polish:
-        gain = abs(np.vdot(objective.penalty.slope(last.theta, last.grad), solution.theta - last.theta))
+        gain = abs(np.vdot(objective.penalty.subgradient(last.theta, last.grad), solution.theta - last.theta))
         if gain <= min(goal.required(last.value), SAMPLE_SHARE * goal.allowed(last.value)):
             return last
     point = objective.in_float64().evaluate(solution.theta)

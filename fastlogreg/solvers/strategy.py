@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data import Array, Dataset
 from .costs import ITERATION_WORK, NEWTON_UNKNOWNS, hessian_rows, newton_cost, pass_work
-from .curvature.hessian import HessianSurvey
+from .curvature.hessian import HessianAccumulator
 from .goal import DEFAULT_TOL, Goal, Solution, Start, Status, Watcher
 from .methods import sdca
 from .methods.descent import descend
@@ -23,7 +23,7 @@ Minimizer = Callable[[Objective, Any, Goal, str], Solution]
 FEW_UNKNOWNS = 1000  # up to here the gap is also limited in absolute terms
 EASY_PASSES = 25  # what L-BFGS needs when all goes well
 STIFFEST = 150  # beyond this, dual ascent needs more epochs than L-BFGS needs passes
-LOYALTY = 500  # the steps that L-BFGS gets when it is asked for, before Newton's method may take over
+LBFGS_STEPS = 500  # the steps that L-BFGS gets when it is asked for, before Newton's method may take over
 SAMPLE_RATIO = 16
 PRIOR = 1.0  # the precision of a coefficient in the frame, shared among the classes
 
@@ -94,7 +94,7 @@ def descend_from(objective: Objective, start: Start, goal: Goal, solver: str) ->
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
         lbfgs = LBFGS(objective, start.method if isinstance(start.method, LBFGS) else None)
         solution = descend(
-            objective, lbfgs, start, goal, patience=max(cost, LOYALTY * (solver == "lbfgs")) - goal.spent
+            objective, lbfgs, start, goal, step_budget=max(cost, LBFGS_STEPS * (solver == "lbfgs")) - goal.spent
         )
         if solution.status not in (Status.OUT_OF_ITERATIONS, Status.STALLED) or goal.exhausted or cost == np.inf:
             return solution._replace(method=lbfgs)
@@ -122,7 +122,7 @@ def _start_from_sample(objective: Objective, goal: Goal, solver: str) -> Start:
         return Start(theta)
     if objective.size * row_weight < 0.02 * goal.history[-1][0]:  # so close that one good Hessian can serve to the end
         share = min(hessian_rows(objective) / smaller.n_rows, 1)
-        hessian = smaller.evaluate(theta, HessianSurvey(smaller, share, None)).findings
+        hessian = smaller.evaluate(theta, HessianAccumulator(smaller, share, None)).statistics
     return Start(theta, hessian._replace(theta=None, thinning=hessian.thinning * objective.n_rows / smaller.n_rows))
 
 

@@ -82,6 +82,6 @@ def test_rows_columns_and_curvature():
     grams = new_grams(1, frame)
     split.add_gram(np.arange(len(X)), weight, frame, grams[0], np.zeros(6))
     assert_allclose(finish_grams(grams, frame)[0], A.T * weight @ A)
-    assert_allclose(split.reach(frame), (A**2).sum(axis=1))
+    assert_allclose(split.squared_row_norms(frame), (A**2).sum(axis=1))
     moments = split.moments(iter([(split, weight)]), frame)
     assert_allclose([moments.sums, moments.squares], [weight @ A[:, :-1], weight @ A[:, :-1] ** 2])

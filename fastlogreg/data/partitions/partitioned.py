@@ -95,9 +95,9 @@ class Partitioned(Dataset):
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
         self.meter.work += self.features.work
         found = self.source.sum(self.decoder.decode, partial(_run, task, effort, row_limits))
-        findings, sums = found or (None, None)
+        statistics, sums = found or (None, None)
         self.seen[-1] = self.seen[-1].verify(sums)
-        return [cast(Result, findings)]
+        return [cast(Result, statistics)]
 
     def partitions(self) -> Iterator[Dataset]:
         assert isinstance(self.source, Chunks)
@@ -107,8 +107,8 @@ class Partitioned(Dataset):
             yield data.recounted()
         self.seen[-1] = self.seen[-1].verify(sums)
 
-    def landmarks(self, size: int) -> tuple[Array, Array]:
-        return self.kept.landmarks(size)
+    def centre_and_range(self, size: int) -> tuple[Array, Array]:
+        return self.kept.centre_and_range(size)
 
     def draw(self, size: int) -> tuple[Array, Array]:
         return self.kept.draw(size)

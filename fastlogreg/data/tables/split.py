@@ -50,8 +50,8 @@ class Split(Sparse):
     def column_counts(self, n_threads: int = 1) -> Array:
         return self._joined(self.rest.column_counts(n_threads), self.shape[0])
 
-    def landmarks(self, rows: Array) -> tuple[Array, Array]:
-        centre, spread = map(self._joined, self.rest.landmarks(rows), self.dense.landmarks(rows))
+    def centre_and_range(self, rows: Array) -> tuple[Array, Array]:
+        centre, spread = map(self._joined, self.rest.centre_and_range(rows), self.dense.centre_and_range(rows))
         return centre, spread
 
     def first_non_finite(self) -> tuple[int, int, float] | None:
@@ -66,14 +66,16 @@ class Split(Sparse):
             out += other
         return total
 
-    def add_loss_grad(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, bends: Array) -> float:
+    def add_loss_grad(
+        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, row_curvature: Array
+    ) -> float:
         # Both blocks get the finished scores as their offset, so that their residuals agree to the last bit.
         z = np.empty((len(y), len(params)))
         self.scores(params, z)
         z = z[:, 0] if len(params) == 1 else z
         if len(offset):
             z += offset
-        self.rest.add_loss_grad(y, weight, z, np.zeros_like(params), grad, bends)
+        self.rest.add_loss_grad(y, weight, z, np.zeros_like(params), grad, row_curvature)
         zeros, own = (np.zeros((len(params), len(self.columns) + 1), order="F") for _ in range(2))
         loss = self.dense.add_loss_grad(y, weight, z, zeros, own, NO_TABLE)
         grad[:, self.columns] += own[:, :-1]
@@ -93,9 +95,9 @@ class Split(Sparse):
             total = total.combined(Moments(own.total, *map(self._joined, rest[1:], own[1:])))
         return total
 
-    def reach(self, frame: Frame) -> Array:
+    def squared_row_norms(self, frame: Frame) -> Array:
         own_frame, rest_frame = self._frames(frame)
-        return self.dense.reach(own_frame) + self.rest.reach(rest_frame) - frame.unit[-1] ** 2
+        return self.dense.squared_row_norms(own_frame) + self.rest.squared_row_norms(rest_frame) - frame.unit[-1] ** 2
 
     def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
         (own_frame, rest_frame), d = self._frames(frame), self.shape[1]

@@ -39,7 +39,7 @@ class Grams(NamedTuple):
         return Grams(np.add(self.upper, other.upper, out=self.upper), np.maximum(self.span, other.span))
 
 
-class Reach:
+class RowNorms:
     """Each row's squared length, with columns measured against a diagonal. Times curvature, it is leverage."""
 
     def __init__(self, objective: Objective, diagonal: Array | None) -> None:
@@ -58,17 +58,17 @@ class Reach:
 
     def of(self, block: Block) -> Array:
         if self.known is None:
-            return block.features.reach(self.frame)
+            return block.features.squared_row_norms(self.frame)
         rows = block.start, len(block.y)
         if rows not in self.known:
-            self.known[rows] = block.features.reach(self.frame)
+            self.known[rows] = block.features.squared_row_norms(self.frame)
         return self.known[rows]
 
 
-class HessianSurvey:
-    def __init__(self, objective: Objective, share: float, reach: Reach | None) -> None:
-        """Draw this share of the rows for each pair: by leverage, or without `reach` by curvature alone."""
-        self.frame, self.n_scores, self.share, self.reach = objective.frame, objective.shape[0], share, reach
+class HessianAccumulator:
+    def __init__(self, objective: Objective, share: float, norms: RowNorms | None) -> None:
+        """Draw this share of the rows for each pair: by leverage, or without `norms` by curvature alone."""
+        self.frame, self.n_scores, self.share, self.norms = objective.frame, objective.shape[0], share, norms
         self.pairs = list(combinations(range(self.n_scores), 2))
         self.effort = (
             max(1, len(self.pairs)) * share * objective.n_rows * gram_work(objective) / objective.data.features.work / 2
@@ -77,17 +77,17 @@ class HessianSurvey:
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Grams:
         grams, span = new_grams(max(1, len(self.pairs)), self.frame), np.zeros(len(self.frame.unit))
-        for block, bends in blocks:
+        for block, row_curvature in blocks:
             n = len(block.y)
-            weighted = block.weighted(bends)
-            sides = [(weighted[a], bends[b]) for a, b in self.pairs] or [(weighted[0], None)]
+            weighted = block.weighted(row_curvature)
+            sides = [(weighted[a], row_curvature[b]) for a, b in self.pairs] or [(weighted[0], None)]
             for pair, (first, second) in enumerate(sides):
                 curvature = first if second is None else first * second
                 if self.share == 1:
                     rows = np.arange(n)
                 else:
-                    reach = self.reach.of(block) if self.reach else NO_VECTOR
-                    rows, curvature = thin(curvature, reach, self.share * n, UNIFORM_SHARE, block.start + pair)
+                    norms = self.norms.of(block) if self.norms else NO_VECTOR
+                    rows, curvature = thin(curvature, norms, self.share * n, UNIFORM_SHARE, block.start + pair)
                 block.features.add_gram(rows, curvature, self.frame, grams[pair], span)
         return Grams(grams, span)
 

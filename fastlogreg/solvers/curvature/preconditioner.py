@@ -4,6 +4,7 @@ Each column's mean and curvature come from all rows, and only their correlations
 """
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,28 +21,28 @@ from .correlation import Factors, Head, estimate_correlation
 FLATTEST = 1e-13
 
 
-class Findings(NamedTuple):
+class Statistics(NamedTuple):
     moments: Moments  # under each row's curvature, averaged over the classes
     by_class: Array  # the curvature of each class
     class_sums: Any  # if multinomial, the columns' raw sums under the curvature of each class
-    class_squares: Any  # and if the survey was thorough, their squares in the frame
+    class_squares: Any  # and if the accumulator was thorough, their squares in the frame
 
 
-class MomentSurvey:
+class MomentAccumulator:
     effort, min_rows = 2.0, 1
 
     def __init__(self, objective: Objective, thorough: bool = False) -> None:
         """Unless `thorough`, which reads each block once more for every class, classes share a column's spread."""
         self.frame, self.n_scores, self.thorough = objective.frame, objective.shape[0], thorough
 
-    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Findings:
+    def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Statistics:
         by_class, class_sums = np.zeros(self.n_scores), None
         squares = np.zeros((self.n_scores, len(self.frame.unit) - 1)) if self.thorough and self.n_scores > 1 else None
 
         def weighted() -> Iterator[tuple[Features, Array]]:
             nonlocal class_sums
-            for block, bends in blocks:
-                curvature = block.weighted(bends if self.n_scores == 1 else bends * (1 - bends))
+            for block, row_curvature in blocks:
+                curvature = block.weighted(row_curvature if self.n_scores == 1 else row_curvature * (1 - row_curvature))
                 by_class[:] += curvature.sum(axis=1)
                 if self.n_scores > 1:
                     by_row = np.zeros((len(block.y), padded(self.n_scores)))
@@ -53,9 +54,9 @@ class MomentSurvey:
                 yield block.features, curvature.mean(axis=0)
 
         moments = moments_of(weighted(), self.frame)
-        return Findings(moments, by_class, class_sums, squares)
+        return Statistics(moments, by_class, class_sums, squares)
 
-    def finish(self, found: Findings) -> Findings:
+    def finish(self, found: Statistics) -> Statistics:
         return found
 
 
@@ -64,10 +65,16 @@ class Preconditioner:
         self.objective = objective
         self.correlation: Head | Factors | None = None
 
-    def update(self, findings: Findings, slope: Array, free: Array | None) -> None:
+    def reused_for(self, objective: Objective) -> "Preconditioner":
+        """A copy for the same columns under another penalty."""
+        other = copy(self)
+        other.objective = objective
+        return other
+
+    def update(self, statistics: Statistics, slope: Array, free: Array | None) -> None:
         """Follow new curvature. Only `free` columns will move together."""
         objective, l2 = self.objective, self.objective.penalty.l2[:-1]
-        (centre, unit), (moments, by_class, class_sums, class_squares) = objective.frame, findings
+        (centre, unit), (moments, by_class, class_sums, class_squares) = objective.frame, statistics
         total, by_class = moments.total + 1e-300, by_class[:, None] + 1e-300
         mean = moments.sums * (unit[-1] / total)
         spread = np.maximum(moments.squares - mean * moments.sums, 1e-13 * moments.squares)

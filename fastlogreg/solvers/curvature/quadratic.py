@@ -9,7 +9,7 @@ from ..penalty import Penalty
 from .cholesky import Cholesky
 
 
-class KinkedQuadratic:
+class NonsmoothQuadratic:
     """A quadratic plus the L1 term, within bounds, and a point `x` on the way to its minimum. All is flat.
 
     Coordinate descent finds which coefficients are free. It is slow on correlated columns, so it
@@ -37,7 +37,7 @@ class KinkedQuadratic:
                 gain, blocked = self._solve_free()
                 if not blocked:
                     break
-            slope = penalty.slope(x, self.grad)
+            slope = penalty.subgradient(x, self.grad)
             left = (slope * slope / self.hessian.diagonal()).sum()
             if not blocked and (
                 self.weak  # the Gram matrix has no more to say
@@ -54,7 +54,7 @@ class KinkedQuadratic:
         x, free, held = self.x, self.free(), self.x - self.start
         held[free] = 0
         slope = (self.start_grad + self.penalty.l1 * np.sign(x) + self.hessian @ held)[free]
-        lower, upper = self.penalty.face(x, 0 * x)
+        lower, upper = self.penalty.orthant(x, 0 * x)
         x[free] = _up_to_wall(x[free], self.start[free] - cholesky.solve(slope) - x[free], lower[free], upper[free])
 
     def _noise(self) -> float:
@@ -69,8 +69,8 @@ class KinkedQuadratic:
 
     def _solve_free(self) -> tuple[float, bool]:
         """Step towards the minimum over the free coefficients. Returns its gain, and whether a kink was in the way."""
-        x, slope = self.x, self.penalty.slope(self.x, self.grad)
-        lower, upper = self.penalty.face(x, slope)
+        x, slope = self.x, self.penalty.subgradient(self.x, self.grad)
+        lower, upper = self.penalty.orthant(x, slope)
         free = np.flatnonzero((lower < x) & (x < upper))
         if not len(free):
             return 0.0, False

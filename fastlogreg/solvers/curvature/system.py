@@ -16,7 +16,7 @@ from ...data.features import finish_grams, is_constant, new_grams
 from ..costs import NEWTON_UNKNOWNS
 from ..objective import Objective
 from .cholesky import Cholesky
-from .quadratic import KinkedQuadratic
+from .quadratic import NonsmoothQuadratic
 
 Model = Callable[[Block], Array]  # gives the probabilities[row, class]
 
@@ -105,9 +105,9 @@ class NewtonSystem:
     def proximal_point(self, theta: Array, grad: Array) -> Array:
         """Where the quadratic model, with the L1 term and the bounds, is least. Without a matrix, `theta` itself."""
         moving, penalty, best = self.curved, self.objective.penalty, theta.copy()
-        if self.matrix is not None and (moving & penalty.kinked).any():
+        if self.matrix is not None and (moving & penalty.nonsmooth).any():
             own = penalty.at(moving)
-            quadratic = KinkedQuadratic(self._block(moving), grad[moving], theta[moving][None], own)
+            quadratic = NonsmoothQuadratic(self._block(moving), grad[moving], theta[moving][None], own)
             quadratic.minimize(exact=True)
             best[moving] = quadratic.x
         return best
@@ -122,7 +122,7 @@ class NewtonSystem:
         """Get ready to solve for these unknowns. Returns the curvature that each has to itself, or zero if unknown."""
         solved, penalty = moving & self.curved, self.objective.penalty
         if len(solved) > 1:  # softmax ignores a shift common to all classes, so hold one still unless L2 does
-            ridged = penalty.l2 > 1e-6 * self.diagonal.max(axis=0) * ~penalty.kinked
+            ridged = penalty.l2 > 1e-6 * self.diagonal.max(axis=0) * ~penalty.nonsmooth
             whole = np.flatnonzero(solved.all(axis=0) & ~ridged)
             solved[self.diagonal[:, whole].argmax(axis=0), whole] = False
         self.positions, self.cholesky = np.flatnonzero(solved), None

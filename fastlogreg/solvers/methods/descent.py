@@ -7,7 +7,7 @@ import numpy as np
 
 from ...data import Array
 from ..goal import Goal, Solution, Start, Status
-from ..objective import Objective, Point, Survey
+from ..objective import Accumulator, Objective, Point
 
 
 class Proposal(NamedTuple):
@@ -18,17 +18,17 @@ class Proposal(NamedTuple):
 
 
 class Method(Protocol):
-    def survey(self, proposal: Proposal | None) -> Survey | None:
+    def accumulator(self, proposal: Proposal | None) -> Accumulator | None:
         """What the next pass should find out. There is no proposal before the first."""
 
     def propose(self, point: Point, goal: Goal) -> Proposal:
         """The step from this point."""
 
 
-def descend(objective: Objective, method: Method, start: Start, goal: Goal, patience: float = np.inf) -> Solution:
-    """Go downhill until the estimate meets the goal, for at most `patience` steps."""
-    survey = method.survey(None)
-    point = start.point if start.point and not survey else objective.evaluate(start.theta, survey)
+def descend(objective: Objective, method: Method, start: Start, goal: Goal, step_budget: float = np.inf) -> Solution:
+    """Go downhill until the estimate meets the goal, for at most `step_budget` steps."""
+    accumulator = method.accumulator(None)
+    point = start.point if start.point and not accumulator else objective.evaluate(start.theta, accumulator)
     if not np.isfinite(point.value + point.grad.sum()):
         return Solution(start.theta, Status.NOT_FINITE)
     first, best_gap, best_value, idle = len(goal.history), np.inf, np.inf, 0
@@ -47,26 +47,28 @@ def descend(objective: Objective, method: Method, start: Start, goal: Goal, pati
             return Solution(
                 point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED, point=point
             )
-        if goal.exhausted or len(goal.history) - first > patience:
+        if goal.exhausted or len(goal.history) - first > step_budget:
             return Solution(point.theta, Status.OUT_OF_ITERATIONS, point=point)
         progress = gap < 0.99 * best_gap or point.value < best_value * (1 - 1e-14)
         best_gap, best_value = min(gap, best_gap) if progress else best_gap, min(point.value, best_value)
         idle = 0 if progress else idle + 1
         if idle > (2 if near else 10) or not (
-            following := line_search(objective, point, proposal, method.survey(proposal))
+            following := line_search(objective, point, proposal, method.accumulator(proposal))
         ):
             return Solution(point.theta, Status.CONVERGED if near else Status.STALLED, point=point)
         point = following
 
 
-def line_search(objective: Objective, point: Point, proposal: Proposal, survey: Survey | None) -> Point | None:
+def line_search(
+    objective: Objective, point: Point, proposal: Proposal, accumulator: Accumulator | None
+) -> Point | None:
     """Backtrack until the value falls enough. Near rounding, the slopes decide (Hager and Zhang, 2005)."""
     length, l1_value = 1.0, objective.penalty.l1_value
     for attempt in range(30):
         theta = point.theta + (proposal.step if length == 1 else length * proposal.step)
         if proposal.bounds:
             np.clip(theta, *proposal.bounds, out=theta)
-        trial = objective.evaluate(theta, survey)
+        trial = objective.evaluate(theta, accumulator)
         move, kink = theta - point.theta, l1_value(theta) - l1_value(point.theta)
         expected, rise = float(np.vdot(point.grad, move)) + kink, trial.value - point.value
         if rise <= 1e-4 * expected <= 0:

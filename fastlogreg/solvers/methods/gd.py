@@ -6,7 +6,7 @@ It runs on standardised columns, with a step of 1 / L, where L bounds the curvat
 import numpy as np
 
 from ...data import Array, Dataset, Frame
-from ..curvature.preconditioner import FLATTEST, MomentSurvey
+from ..curvature.preconditioner import FLATTEST, MomentAccumulator
 from ..goal import Goal
 from ..objective import Objective, Point
 from .descent import Proposal
@@ -20,15 +20,15 @@ class GradientDescent:
         self.mean = np.append(moments.sums / moments.total * frame.unit[-1], 0)
         spread = np.append(moments.squares, moments.total * frame.unit[-1]) - moments.total * self.mean**2
         # The loss bends by at most 1/4 (1/2 for softmax), and a correlation matrix by at most its trace.
-        bend = (0.25 if objective.shape[0] == 1 else 0.5) * np.maximum(spread, 0)
+        bound = (0.25 if objective.shape[0] == 1 else 0.5) * np.maximum(spread, 0)
         least, most = _correlation_range(data, frame, self.mean, spread)
-        curvature = bend * most + objective.penalty.l2
+        curvature = bound * most + objective.penalty.l2
         self.length = 1 / np.where(curvature > 0, curvature, 1)
         # For the gap, allow the loss to bend ten thousand times less than it can.
         flatness = np.append(np.full(objective.n_columns, max(1e-4 * least, FLATTEST)), 1e-4)
-        self.flattest = np.maximum(objective.penalty.l2, flatness * bend) + (curvature == 0)
+        self.flattest = np.maximum(objective.penalty.l2, flatness * bound) + (curvature == 0)
 
-    def survey(self, proposal: Proposal | None) -> MomentSurvey | None:
+    def accumulator(self, proposal: Proposal | None) -> MomentAccumulator | None:
         return None
 
     def propose(self, point: Point, goal: Goal) -> Proposal:
@@ -36,7 +36,7 @@ class GradientDescent:
         grad = point.grad - point.grad[:, -1:] * self.mean
         step = self.objective.balanced(penalty.prox(theta - self.length * grad, self.length) - theta)
         step[:, -1] -= step @ self.mean
-        gap = 0.5 * float((penalty.slope(theta, grad) ** 2 / self.flattest).sum())
+        gap = 0.5 * float((penalty.subgradient(theta, grad) ** 2 / self.flattest).sum())
         return Proposal(step, gap)
 
 

@@ -7,7 +7,7 @@ edge stop exactly there. See Andrew and Gao (2007), "Scalable training of L1-reg
 import numpy as np
 
 from ...data import Array
-from ..curvature.preconditioner import MomentSurvey, Preconditioner
+from ..curvature.preconditioner import MomentAccumulator, Preconditioner
 from ..curvature.secants import Secants
 from ..goal import Goal
 from ..objective import Objective, Point
@@ -22,29 +22,30 @@ class LBFGS:
         """`earlier` has just worked on the same columns, under this penalty or a slightly stronger one."""
         self.objective, self.penalty = objective, objective.penalty
         self.secants: Secants = earlier.secants if earlier else Secants(objective.size)
-        self.preconditioner: Preconditioner = earlier.preconditioner if earlier else Preconditioner(objective)
+        self.preconditioner: Preconditioner = (
+            earlier.preconditioner.reused_for(objective) if earlier else Preconditioner(objective)
+        )
         self.measured_value: float = earlier.measured_value if earlier else np.inf
         self.age: int = earlier.age if earlier else 0
         self.n_steps: int = earlier.n_steps if earlier and earlier.objective is objective else 0
         self.previous: Point | None = None
-        self.preconditioner.objective = objective
         self.informed = bool(earlier and self.age < 20 and self.preconditioner.suits(self.penalty))
 
-    def survey(self, proposal: Proposal | None) -> MomentSurvey | None:
+    def accumulator(self, proposal: Proposal | None) -> MomentAccumulator | None:
         if proposal is None or self.previous is None:
-            return None if self.informed else MomentSurvey(self.objective)
+            return None if self.informed else MomentAccumulator(self.objective)
         outdated = self.age > SLOW or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
-        return MomentSurvey(self.objective, self.n_steps > SLOW) if outdated else None
+        return MomentAccumulator(self.objective, self.n_steps > SLOW) if outdated else None
 
     def propose(self, point: Point, goal: Goal) -> Proposal:
         theta, preconditioner = point.theta, self.preconditioner
-        slope = self.penalty.slope(theta, point.grad)
+        slope = self.penalty.subgradient(theta, point.grad)
         bounds = free = None
         if not self.penalty.smooth:
-            bounds = self.penalty.face(theta, slope)
+            bounds = self.penalty.orthant(theta, slope)
             free = (slope != 0) | ((bounds[0] < theta) & (theta < bounds[1]))
-        if point.findings is not None:
-            preconditioner.update(point.findings, slope, None if free is None else free.max(axis=0))
+        if point.statistics is not None:
+            preconditioner.update(point.statistics, slope, None if free is None else free.max(axis=0))
             self.measured_value, self.age = point.value, 0
         if self.previous is not None:
             self.secants.add(self.previous, point)

@@ -11,8 +11,8 @@ import numpy as np
 from ...data import Array
 from ..costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
 from ..curvature.cholesky import Cholesky
-from ..curvature.hessian import Hessian, HessianSurvey, Reach
-from ..curvature.quadratic import KinkedQuadratic
+from ..curvature.hessian import Hessian, HessianAccumulator, RowNorms
+from ..curvature.quadratic import NonsmoothQuadratic
 from ..curvature.secants import Secants
 from ..curvature.system import measure_weak_directions, model_of
 from ..goal import Goal, Start
@@ -39,13 +39,13 @@ class Model:
         diagonal = self.matrix.reshape(-1)[:: len(self.matrix) + 1].reshape(n_scores, size)
         diagonal += penalty.l2
         # Where curvature has all but vanished, a raised diagonal holds back that column alone.
-        slope = np.abs(penalty.slope(point.theta, point.grad))
+        slope = np.abs(penalty.subgradient(point.theta, point.grad))
         if np.count_nonzero(slope * hessian.span >= LONGEST_STEP * diagonal):
             longest = LONGEST_STEP / np.where(hessian.span > 0, hessian.span, 1) + 3 * np.abs(point.theta)
             np.maximum(diagonal, slope / longest, out=diagonal)
             diagonal[diagonal == 0] = 1
         if n_scores > 1:  # pin down the shift that is common to all classes
-            smooth = np.flatnonzero(~penalty.kinked)
+            smooth = np.flatnonzero(~penalty.nonsmooth)
             blocks = self.matrix.reshape(n_scores, size, n_scores, size)
             blocks[:, smooth, :, smooth] += diagonal.min(axis=0)[smooth, None, None]
         self.cholesky = self._factor(slice(None), point) if penalty.smooth else None
@@ -74,7 +74,7 @@ class Model:
             step = -(self.secants.apply(grad, self.cholesky.solve) if self.secants else self.cholesky.solve(grad))
             decrement = -float(grad @ step)
         else:
-            quadratic = KinkedQuadratic(self.matrix, grad, point.theta, self.objective.penalty)
+            quadratic = NonsmoothQuadratic(self.matrix, grad, point.theta, self.objective.penalty)
             self.solved = quadratic.minimize(exact)
             free = quadratic.free() if exact and quadratic.weak and not self.collinear else np.empty(0)
             if len(free) and (cholesky := self._factor(free, point)).measured:
@@ -90,7 +90,7 @@ class Newton:
         """`effort` multiplies the rows that each Hessian is drawn from."""
         self.objective, self.inherited = objective, start.hessian
         self.diagonal = None if start.hessian is None else start.hessian.diagonal + objective.penalty.l2
-        self.reach: Reach | None = None
+        self.norms: RowNorms | None = None
         self.span = np.zeros(objective.shape[1]) if start.hessian is None else start.hessian.span
         self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), effort
         self.decrement, self.slow, self.collinear = inf, effort > 1, False
@@ -101,7 +101,7 @@ class Newton:
             if self.mean_drift > STEADY / 2 or self.column_drift > 2 * STEADY:
                 self.inherited = None
 
-    def survey(self, proposal: Proposal | None) -> HessianSurvey | None:
+    def accumulator(self, proposal: Proposal | None) -> HessianAccumulator | None:
         objective = self.objective
         if proposal is None:
             if self.inherited and self._speaks_for_all_rows(self.inherited):
@@ -118,15 +118,15 @@ class Newton:
         rough = max(ROUGH_ROWS, 8 / distance) * objective.shape[1] if objective.data.in_memory else inf
         rows = self.effort * min(self.rows, max(rough, CHEAP * self.rows / self.cost))
         if (objective.n_rows - 1.5 * rows) * gram_work(objective) < 2 * ITERATION_WORK:  # too little to save
-            return HessianSurvey(objective, 1, None)
-        if self.diagonal is not None and not (self.reach and self.reach.suits(self.diagonal)):
-            self.reach = Reach(objective, self.diagonal)
-        return HessianSurvey(objective, rows / objective.n_rows, self.reach)
+            return HessianAccumulator(objective, 1, None)
+        if self.diagonal is not None and not (self.norms and self.norms.suits(self.diagonal)):
+            self.norms = RowNorms(objective, self.diagonal)
+        return HessianAccumulator(objective, rows / objective.n_rows, self.norms)
 
     def propose(self, point: Point, goal: Goal) -> Proposal:
         target = goal.wanted(point.value)
         short_step = self.mean_move < 0.1 and self.column_drift < STEADY
-        if hessian := point.findings or self.inherited:
+        if hessian := point.statistics or self.inherited:
             if hessian.theta is None:
                 hessian, self.mean_drift, self.column_drift = hessian._replace(theta=point.theta), 0.0, 0.0
             # Where the rows drawn have missed a column, its last known size must hold its step back.

@@ -45,19 +45,19 @@ class DualAscent:
         self.objective, self.features = objective, data.features
         lengths = data.features.squared_lengths(data.n_threads)
         l1, l2 = objective.penalty.l1[0] / unit[0], objective.penalty.l2[0] / unit[0] / unit[0]
-        # L1 with too little L2 borrows some, centred on the last epoch's coefficients so that it fades away.
+        # L1 with too little L2 gets a proximal term, centred on the last epoch's coefficients.
         weighted = lengths * data.weight if len(data.weight) else lengths
         typical = weighted.sum() / (np.count_nonzero(data.weight) or len(lengths)) or 1.0
         self.l2 = max(l2, typical / 6) if l1 else l2
-        self.borrowed, self.threshold = 1 - l2 / self.l2, l1 / self.l2
+        self.proximal_share, self.threshold = 1 - l2 / self.l2, l1 / self.l2
         self.centre = np.zeros((n_scores, size - 1))
-        # The intercept must move briskly, also where the rows are short or the penalty is strong.
-        bend = (data.class_totals * (1 - data.class_totals / data.total_weight)).min()
-        self.lead = max(0.04 * weighted.sum() / data.total_weight, 30 * self.l2 / bend) * unit[-1]
+        # The intercept's step has a floor, or short rows and a strong penalty would make it the slowest unknown.
+        curvature = (data.class_totals * (1 - data.class_totals / data.total_weight)).min()
+        self.intercept_rate = max(0.04 * weighted.sum() / data.total_weight, 30 * self.l2 / curvature) * unit[-1]
 
         # Each thread works on a copy of the sums, and overstates its effect on them to leave room for the others'.
         n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))
-        self.caution = max(1, 0.75 * n_threads)
+        self.aggregation = max(1, 0.75 * n_threads)
         self.sums = aligned_zeros(size, 1 if n_scores == 1 else padded(n_scores))
         self.copies = aligned_zeros(n_threads if n_threads > 1 else 0, padded(self.sums.size))
         self.intercepts = self.sums[-1, :n_scores]
@@ -65,13 +65,13 @@ class DualAscent:
         self.imbalance = np.zeros(n_scores)  # the summed residuals over l2, which the optimum brings to zero
 
         self.state = np.empty((objective.n_rows, 2 + n_scores))
-        self.pull, stiffness, self.beliefs = self.state[:, 0], self.state[:, 1], self.state[:, 2:]
-        self.pull[:] = self.caution / self.l2 * (data.weight if len(data.weight) else 1)
-        stiffness[:] = self.pull * (lengths + self.lead) / OVER_RELAXATION
-        self.beliefs[:] = self._labels()
+        self.pull, stiffness, self.alpha = self.state[:, 0], self.state[:, 1], self.state[:, 2:]
+        self.pull[:] = self.aggregation / self.l2 * (data.weight if len(data.weight) else 1)
+        stiffness[:] = self.pull * (lengths + self.intercept_rate) / OVER_RELAXATION
+        self.alpha[:] = self._labels()
         self.rng, self.mismatches = np.random.default_rng(0), [np.inf] * 3
         self.stiffness = float(stiffness.mean())  # the epochs needed grow in proportion
-        if self.borrowed and typical > UNEVEN * data.features.row_size * data.features.median_square():
+        if self.proximal_share and typical > UNEVEN * data.features.row_size * data.features.median_square():
             self.stiffness = np.inf  # the L2 that a few large columns call for would hold back all the others
 
     def solve(self, goal: Goal, patient: bool) -> Solution:
@@ -103,24 +103,24 @@ class DualAscent:
         return Solution(theta, status, method=self, dual=self._probabilities())
 
     def _probabilities(self) -> Array:
-        beliefs = np.clip(self.beliefs, 0, 1)
-        return np.hstack((1 - beliefs, beliefs)) if beliefs.shape[1] == 1 else beliefs / beliefs.sum(axis=1)[:, None]
+        alpha = np.clip(self.alpha, 0, 1)
+        return np.hstack((1 - alpha, alpha)) if alpha.shape[1] == 1 else alpha / alpha.sum(axis=1)[:, None]
 
     def _epoch(self, order: Array) -> float:
         """Visit every row, and return about what the duality gap was meanwhile."""
         self.objective.data.meter.work += self.features.work
-        self.intercepts += self.lead * self.imbalance
+        self.intercepts += self.intercept_rate * self.imbalance
         before = self.intercepts.copy()
-        if self.borrowed:
-            centre = self.borrowed * self._params()[:, :-1]
+        if self.proximal_share:
+            centre = self.proximal_share * self._params()[:, :-1]
             self.sums[:-1, : len(centre)] += (centre - self.centre).T
             self.centre = centre
         if len(self.copies):
             mismatch = sum(self._round(rows) for rows in np.array_split(order, ROUNDS))
         else:
             mismatch = self._visit(order, self.sums)
-        self.imbalance += (self.intercepts - before) / (self.lead or 1)
-        return 0.5 * self.l2 * mismatch / self.caution
+        self.imbalance += (self.intercepts - before) / (self.intercept_rate or 1)
+        return 0.5 * self.l2 * mismatch / self.aggregation
 
     def _round(self, order: Array) -> float:
         count, flat = len(self.copies), self.sums.reshape(-1)
@@ -133,11 +133,13 @@ class DualAscent:
             return self._visit(rows, copy.reshape(self.sums.shape))
 
         mismatch = sum(map_shares(share, count, 1, count))
-        compiled.pool_sums(flat, self.copies, 1 / self.caution)
+        compiled.pool_sums(flat, self.copies, 1 / self.aggregation)
         return mismatch
 
     def _visit(self, order: Array, sums: Array) -> float:
-        return self.features.dual_epoch(order, self.objective.data.offset, self.state, sums, self.threshold, self.lead)
+        return self.features.dual_epoch(
+            order, self.objective.data.offset, self.state, sums, self.threshold, self.intercept_rate
+        )
 
     def _labels(self) -> Array:
         y, n_scores = self.objective.data.y[:, None], self.objective.shape[0]
@@ -152,22 +154,22 @@ class DualAscent:
 
     def _drift(self, params: Array) -> float:
         """What may be left to gain from the moves that the intercepts and the centre have yet to make."""
-        drift = 3 * self.lead * self.imbalance @ self.imbalance
-        if self.borrowed:
-            # These moves are the residuals of the KKT conditions. However stiff the borrowed L2 makes a column, one
+        drift = 3 * self.intercept_rate * self.imbalance @ self.imbalance
+        if self.proximal_share:
+            # These moves are the residuals of the KKT conditions. However stiff the proximal term makes a column, one
             # that is pulled past its threshold may have a whole unit of the frame to go.
             coef, unit = params[:, :-1], self.objective.frame.unit[:-1]
             room = 10 * np.abs(coef) + 3 * unit
-            drift += ((self.borrowed * coef - self.centre) ** 2 * (3 + KKT_MARGIN * room / self.threshold)).sum()
+            drift += ((self.proximal_share * coef - self.centre) ** 2 * (3 + KKT_MARGIN * room / self.threshold)).sum()
         return self.l2 * float(drift)
 
     def _dual_value(self, params: Array) -> float:
         """A lower bound on the objective, for these intercepts and this centre."""
-        beliefs, offset, coef = self.beliefs, self.objective.data.offset, params[:, :-1]
-        rows = entropies(beliefs) + (entropies(1 - beliefs) if beliefs.shape[1] == 1 else 0)
+        alpha, offset, coef = self.alpha, self.objective.data.offset, params[:, :-1]
+        rows = entropies(alpha) + (entropies(1 - alpha) if alpha.shape[1] == 1 else 0)
         if len(offset):
-            rows += ((beliefs - self._labels()) * offset.reshape(beliefs.shape)).sum(axis=1)
-        penalty = 0.5 * (1 - self.borrowed) * np.einsum("kj,kj", coef, coef)
-        if self.borrowed:
-            penalty += np.einsum("kj,kj", self.borrowed * coef - self.centre, coef)
-        return self.l2 * float(self.pull @ rows / self.caution - penalty - params[:, -1] @ self.imbalance)
+            rows += ((alpha - self._labels()) * offset.reshape(alpha.shape)).sum(axis=1)
+        penalty = 0.5 * (1 - self.proximal_share) * np.einsum("kj,kj", coef, coef)
+        if self.proximal_share:
+            penalty += np.einsum("kj,kj", self.proximal_share * coef - self.centre, coef)
+        return self.l2 * float(self.pull @ rows / self.aggregation - penalty - params[:, -1] @ self.imbalance)

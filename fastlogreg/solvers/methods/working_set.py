@@ -21,7 +21,7 @@ def pulls(objective: Objective, point: Point) -> Array:
     l1 = objective.penalty.l1[:-1]
     pull = np.abs(point.grad[:, :-1]).max(axis=0) / np.where(l1 > 0, l1, 1)
     if objective.penalty.bounded:
-        pull *= objective.penalty.slope(point.theta, point.grad)[:, :-1].any(axis=0) | (pull < 1)
+        pull *= objective.penalty.subgradient(point.theta, point.grad)[:, :-1].any(axis=0) | (pull < 1)
     return pull
 
 

@@ -2,7 +2,7 @@
 
 from .compiler import kernel
 from .primitives import LANES, at, load, row, splat, total
-from .scalar import decay, log_sigmoid, sigmoid, sigmoid_derivative, soft_threshold
+from .scalar import exp_neg, log_sigmoid, sigmoid, sigmoid_derivative, soft_threshold
 from .types import Index, Lanes, Pointer, PointerOut, Reals, RealsOut, Table, TableOut, VectorOut
 
 COARSE = 67108864.0  # adding 2**26 rounds to multiples of 2**-26, whose sums are exact
@@ -60,7 +60,7 @@ def map_softmax(z: Reals, width: Index, out: RealsOut, scratch: VectorOut) -> No
             for k in range(first, first + width):
                 scratch[k] = 0.0 if z[start + k] == top else top - z[start + k]  # an infinite top wins
         for k in range(size):
-            scratch[k] = decay(scratch[k])
+            scratch[k] = exp_neg(scratch[k])
         for first in range(0, size, width):
             # Summing the coarse and the fine parts apart keeps the error of a long row to one rounding.
             coarse: Lanes = splat(0.0)

@@ -12,7 +12,7 @@ from math import sqrt
 
 from .compiler import helper, kernel
 from .primitives import at, prefetch, row, stack
-from .scalar import decay, log_above_one, row_loss, row_residual, soft_threshold
+from .scalar import exp_neg, log_above_one, row_loss, row_residual, soft_threshold
 from .sgd import prefetch_row, usual_length
 from .types import (
     Index,
@@ -86,7 +86,7 @@ def batch_residuals(z: PointerOut, classes: Index, labels: PointerOut, weights: 
     sums: PointerOut = stack(BATCH)
     if classes == 1:
         for i in range(BATCH):
-            e: float = decay(abs(z[i]))
+            e: float = exp_neg(abs(z[i]))
             losses[i] = row_loss(z[i], e, labels[i])
             z[i] = weights[i] * row_residual(z[i], e, labels[i])
     else:
@@ -97,7 +97,7 @@ def batch_residuals(z: PointerOut, classes: Index, labels: PointerOut, weights: 
             losses[i] = tops[i] - z[int(labels[i]) * BATCH + i]
         for k in range(classes):
             for i in range(BATCH):
-                z[k * BATCH + i] = decay(tops[i] - z[k * BATCH + i])
+                z[k * BATCH + i] = exp_neg(tops[i] - z[k * BATCH + i])
                 sums[i] += z[k * BATCH + i]
         for i in range(BATCH):
             losses[i] += log_above_one(sums[i])

@@ -35,20 +35,20 @@ GATHERED_ROWS = 64  # the most that a tile may hold
 
 @kernel
 def thin(
-    weight: Vector, reach: Vector, size: float, uniform: float, phase: float, rows: PositionsOut, out: VectorOut
+    weight: Vector, norms: Vector, size: float, uniform: float, phase: float, rows: PositionsOut, out: VectorOut
 ) -> Index:
     """Draw about `size` rows, and return how many. `out` receives the weight that each stands for.
 
-    A share `uniform` is drawn regardless of the rows, and the rest in proportion to `weight`, times `reach`
+    A share `uniform` is drawn regardless of the rows, and the rest in proportion to `weight`, times `norms`
     unless that is empty. A row is drawn whenever the accumulated probability passes a whole number. That
     count restarts every few rows from a point that never repeats, so periodic rows cannot line up with it.
     """
     n = weight.shape[0]
-    mass: float = dot(at(weight, 0), at(reach, 0), n) if reach.shape[0] else add_up(at(weight, 0), n)
+    mass: float = dot(at(weight, 0), at(norms, 0), n) if norms.shape[0] else add_up(at(weight, 0), n)
     rate: float = (1.0 - uniform) * size / (mass + 1e-300)
     floor: float = uniform * size / n
     for i in range(n):
-        out[i] = min(1.0, rate * (weight[i] * reach[i] if reach.shape[0] else weight[i]) + floor)
+        out[i] = min(1.0, rate * (weight[i] * norms[i] if norms.shape[0] else weight[i]) + floor)
     count = 0
     for first in range(0, n, STRETCH):
         phase = phase + GOLDEN - (1.0 if phase + GOLDEN >= 1.0 else 0.0)
@@ -63,7 +63,7 @@ def thin(
 
 
 @kernel
-def reach_dense(X: Matrix, centre: Vector, unit: Vector, out: VectorOut) -> None:
+def row_norms_dense(X: Matrix, centre: Vector, unit: Vector, out: VectorOut) -> None:
     """Add each row's squared length to `out`."""
     n, d = X.shape[0], X.shape[1]
     centres: Pointer = at(centre, 0)
@@ -93,7 +93,7 @@ def reach_dense(X: Matrix, centre: Vector, unit: Vector, out: VectorOut) -> None
 
 
 @kernel
-def reach_csr(data: Reals, indices: Integers, indptr: Integers, unit: Vector, out: VectorOut) -> None:
+def row_norms_csr(data: Reals, indices: Integers, indptr: Integers, unit: Vector, out: VectorOut) -> None:
     for i in range(indptr.shape[0] - 1):
         length: float = 0.0
         for k in range(indptr[i], indptr[i + 1]):

@@ -1,15 +1,15 @@
 """Epochs of dual coordinate ascent on a CSR matrix, over the rows named in `order`.
 
-Each row holds a belief: the probabilities that it takes the model to give it. `sums` is the total over rows of
-`pull[row] * (label - belief) * x`, and the coefficients are those sums after a soft threshold. The intercept,
-last in `sums`, moves `lead` times as fast as a column of ones would. A step moves one row's belief towards the
-model's probabilities, as far as its `stiffness` allows. Both kernels return the summed mismatch that they met.
+A row's dual variables, `alpha`, are class probabilities. `sums` is the total over rows of
+`pull[row] * (label - alpha) * x`, and the coefficients are those sums after a soft threshold. The intercept,
+last in `sums`, moves `intercept_rate` times as fast as a column of ones would. A step moves one row's `alpha`
+towards the model's probabilities, as far as its `stiffness` allows. Both kernels return the summed mismatch.
 """
 
 from .compiler import helper, kernel
 from .csr import sparse_add, sparse_dot
 from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, store, total
-from .scalar import decay, sigmoid, soft_threshold
+from .scalar import exp_neg, sigmoid, soft_threshold
 from .sgd import AHEAD, CACHED_COLUMNS, prefetch_row, usual_length
 from .types import (
     Index,
@@ -76,9 +76,9 @@ def dual_epoch(
     state: TableOut,
     sums: VectorOut,
     threshold: float,
-    lead: float,
+    intercept_rate: float,
 ) -> float:
-    """Two classes. `state[row]` holds its pull, its stiffness and its belief in the second class."""
+    """Two classes. `state[row]` holds its pull, its stiffness and the second class's `alpha`."""
     steps, d = order.shape[0], sums.shape[0] - 1
     w: PointerOut = at(sums, 0)
     intercept: float = w[d]
@@ -97,15 +97,15 @@ def dual_epoch(
         size = indptr[i + 1] - indptr[i]
         z: float = thresholded_dot(values, columns, size, w, threshold)
         p: float = sigmoid(z + intercept + (offset[i] if offset.shape[0] else 0.0))
-        belief: float = state[i, 2]
-        high: float = max(p, belief)
-        low: float = min(p, belief)
-        bend: float = high * (1.0 - low) / (1.0 + high - low) + TINY  # the steepest slope between the two
-        move: float = (p - belief) / (1.0 + state[i, 1] * bend)
-        state[i, 2] = belief + move
+        alpha: float = state[i, 2]
+        high: float = max(p, alpha)
+        low: float = min(p, alpha)
+        curvature: float = high * (1.0 - low) / (1.0 + high - low) + TINY  # the steepest slope between the two
+        move: float = (p - alpha) / (1.0 + state[i, 1] * curvature)
+        state[i, 2] = alpha + move
         sparse_add(-state[i, 0] * move, values, columns, size, w, 0)
-        intercept -= lead * state[i, 0] * move
-        mismatch += state[i, 0] * (p - belief) * (p - belief) / bend
+        intercept -= intercept_rate * state[i, 0] * move
+        mismatch += state[i, 0] * (p - alpha) * (p - alpha) / curvature
     w[d] = intercept
     return mismatch
 
@@ -120,17 +120,17 @@ def softmax_dual_epoch(
     state: TableOut,
     sums: TableOut,
     threshold: float,
-    lead: float,
+    intercept_rate: float,
     line: VectorOut,
 ) -> float:
-    """`state[row]` holds a belief for each class. `sums[column, class]` and the scratch `line` are padded."""
+    """`state[row]` holds an `alpha` for each class. `sums[column, class]` and the scratch `line` are padded."""
     steps, d, width, classes = order.shape[0], sums.shape[0] - 1, sums.shape[1], state.shape[1] - 2
     mismatch: float = 0.0
     usual = usual_length(indptr)
     for step in range(steps):
         prefetch_row(data, indices, indptr, order, step, usual)
         i, following = order[step], order[min(step + 1, steps - 1)]
-        beliefs: PointerOut = at(row(state, i), 2)
+        alpha: PointerOut = at(row(state, i), 2)
         for c in range(0, width, LANES):
             prefetch(row(state, following), c + 2)
             scores: Lanes = load(row(sums, d), c, LANES)
@@ -144,23 +144,23 @@ def softmax_dual_epoch(
         for c in range(classes):
             top = max(top, line[c])
         for c in range(width):
-            line[c] = decay(top - line[c]) if c < classes else 0.0
+            line[c] = exp_neg(top - line[c]) if c < classes else 0.0
         share: float = 1.0 / add_up(at(line, 0), width)
         gain: float = TINY
         length: float = 0.0
         for c in range(classes):
             p: float = line[c] * share
-            line[c] = p - beliefs[c]
-            gain += line[c] * line[c] / (max(p, beliefs[c]) + TINY)
+            line[c] = p - alpha[c]
+            gain += line[c] * line[c] / (max(p, alpha[c]) + TINY)
             length += line[c] * line[c]
         fraction: float = gain / (gain + state[i, 1] * length)
-        add_multiple(fraction, at(line, 0), beliefs, classes)
+        add_multiple(fraction, at(line, 0), alpha, classes)
         ahead = indptr[following] - indptr[i]
         for k in range(indptr[i], indptr[i + 1]):
             coming: Pointer = row(sums, indices[min(k + ahead, indices.shape[0] - 1)])
             for c in range(0, width, 8):
                 prefetch(coming, c)
             add_multiple(-state[i, 0] * fraction * data[k], at(line, 0), row(sums, indices[k]), width)
-        add_multiple(-state[i, 0] * fraction * lead, at(line, 0), row(sums, d), width)
+        add_multiple(-state[i, 0] * fraction * intercept_rate, at(line, 0), row(sums, d), width)
         mismatch += state[i, 0] * gain
     return mismatch

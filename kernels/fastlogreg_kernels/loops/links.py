@@ -4,7 +4,7 @@ from math import nan
 
 from .compiler import helper, kernel
 from .primitives import at, row, stack
-from .scalar import decay, log_above_one, row_loss, row_residual, slope
+from .scalar import exp_neg, log_above_one, row_loss, row_residual, slope
 from .types import Index, Pointer, PointerOut, Table, TableOut, Vector, VectorOut
 from .vectors import add_up
 
@@ -24,15 +24,15 @@ def logistic_link(z: PointerOut, rows: Index, first: Index, y: Vector, weight: V
     The loss is NaN if a score is not finite or a label lies outside [0, 1].
     """
     losses: PointerOut = stack(TILE)
-    decays: PointerOut = stack(TILE)
+    exponentials: PointerOut = stack(TILE)
     labels: Pointer = at(y, first)
     for i in range(rows):  # short loops let the processor overlap more rows
-        decays[i] = decay(abs(z[i]))
+        exponentials[i] = exp_neg(abs(z[i]))
     for i in range(rows):
         label: float = labels[i]
-        loss: float = row_loss(z[i], decays[i], label)
+        loss: float = row_loss(z[i], exponentials[i], label)
         losses[i] = loss if label * (1.0 - label) >= 0.0 else nan
-        z[i] = row_residual(z[i], decays[i], label)
+        z[i] = row_residual(z[i], exponentials[i], label)
     if weight.shape[0]:
         weights: Pointer = at(weight, first)
         for i in range(rows):
@@ -41,7 +41,7 @@ def logistic_link(z: PointerOut, rows: Index, first: Index, y: Vector, weight: V
     if curvature.shape[0]:
         out: PointerOut = at(curvature, first)
         for i in range(rows):
-            out[i] = slope(decays[i])
+            out[i] = slope(exponentials[i])
     return add_up(losses, rows)
 
 
@@ -76,7 +76,7 @@ def softmax_link(
             behind: float = tops[i] - scores[i]
             is_own: float = 1.0 if labels[i] == label else 0.0
             losses[i] += is_own * behind
-            scores[i] = decay(behind)
+            scores[i] = exp_neg(behind)
             own[i] += is_own * scores[i]
             others[i] += (1.0 - is_own) * scores[i]
     for i in range(rows):

@@ -10,7 +10,7 @@ LN2_LOW = 1.9082149292705877e-10
 
 
 @helper
-def decay(a: float) -> float:
+def exp_neg(a: float) -> float:
     """exp(-a) for a >= 0, as 2**k * exp(r) with a Chebyshev fit on |r| <= log(2) / 2."""
     x: float = -750.0 if a > 750.0 else -a  # this order lets NaN through
     rounded: float = x * 1.4426950408889634 + ROUNDER
@@ -49,27 +49,27 @@ def log_above_one(x: float) -> float:
 
 @helper
 def slope(e: float) -> float:
-    """The sigmoid's derivative at z, given e = decay(abs(z))."""
+    """The sigmoid's derivative at z, given e = exp_neg(abs(z))."""
     return e / (1.0 + e * (2.0 + e))
 
 
 @inline
 def sigmoid(z: float) -> float:
     """1 / (1 + exp(-z))."""
-    e: float = decay(abs(z))
+    e: float = exp_neg(abs(z))
     return (1.0 if z >= 0.0 else e) / (1.0 + e)
 
 
 @inline
 def log_sigmoid(z: float) -> float:
     """log(sigmoid(z))."""
-    return (z if z < 0.0 else 0.0) - log1p_unit(decay(abs(z)))
+    return (z if z < 0.0 else 0.0) - log1p_unit(exp_neg(abs(z)))
 
 
 @inline
 def sigmoid_derivative(z: float) -> float:
     """sigmoid(z) * sigmoid(-z)."""
-    return slope(decay(abs(z)))
+    return slope(exp_neg(abs(z)))
 
 
 @inline
@@ -81,7 +81,7 @@ def soft_threshold(w: float, t: float) -> float:
 
 @helper
 def row_loss(z: float, e: float, y: float) -> float:
-    """The log loss of the score z, given e = decay(abs(z)).
+    """The log loss of the score z, given e = exp_neg(abs(z)).
 
     It is NaN if the score is not finite, which is how passes find bad data.
     """

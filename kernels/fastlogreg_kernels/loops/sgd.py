@@ -8,7 +8,7 @@ from math import nan
 
 from .compiler import helper, kernel
 from .primitives import LANES, at, larger, load, prefetch, row, smaller, splat, store
-from .scalar import decay, row_loss, row_residual, soft_threshold
+from .scalar import exp_neg, row_loss, row_residual, soft_threshold
 from .types import (
     Index,
     IntegerPointer,
@@ -53,7 +53,7 @@ def sgd_epoch_dense(
         x: RealPointer = row(X, i)
         z: float = intercept + dot(x, w, d)
         s: float = weight[i] if weight.shape[0] else 1.0
-        e: float = decay(abs(z))
+        e: float = exp_neg(abs(z))
         move: float = eta * s * row_residual(z, e, y[i])
         for j in range(0, whole, LANES):
             prefetch(coming, j)
@@ -174,7 +174,7 @@ def sgd_epoch_csr(
             z += current * values[k]
         z = intercept + scale * z
         s: float = weight[i] if weight.shape[0] else 1.0
-        e: float = decay(abs(z))
+        e: float = exp_neg(abs(z))
         move: float = eta * s * row_residual(z, e, y[i])
         intercept -= move
         loss += s * row_loss(z, e, y[i])
