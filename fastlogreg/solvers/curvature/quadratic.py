@@ -46,12 +46,9 @@ class NonsmoothQuadratic:
                 return True
         return False
 
-    def free(self) -> Array:
-        return np.flatnonzero(self.penalty.is_interior(self.x))
-
-    def finish_with(self, cholesky: Cholesky) -> None:
+    def finish_with(self, cholesky: Cholesky, free: Array) -> None:
         """Go towards the minimum over the free coefficients as a better solver sees it, up to the first kink."""
-        x, free, held = self.x, self.free(), self.x - self.start
+        x, held = self.x, self.x - self.start
         held[free] = 0
         slope = (self.start_grad + self.penalty.l1 * np.sign(x) + self.hessian @ held)[free]
         lower, upper = self.penalty.orthant(x, 0 * x)

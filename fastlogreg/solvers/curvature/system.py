@@ -79,6 +79,15 @@ def measure_weak_directions(
     cholesky.measure_weak_directions(product, norms.reshape(-1)[positions], WEAK_BATCH + 8 * passes)
 
 
+def without_shift(unknowns: Array, diagonal: Array, l2: Array) -> Array:
+    """Softmax ignores a shift common to all classes. Where L2 hardly resists it, leave out the most curved class."""
+    kept = unknowns.copy()
+    if len(kept) > 1:
+        whole = np.flatnonzero(kept.all(axis=0) & (l2 <= 1e-6 * diagonal.max(axis=0)))
+        kept[diagonal[:, whole].argmax(axis=0), whole] = False
+    return kept
+
+
 class NewtonSystem:
     """The Hessian of an objective under `model`, on the `unknowns` (a mask over theta). Setting it up takes a pass."""
 
@@ -120,11 +129,7 @@ class NewtonSystem:
 
     def factor(self, moving: Array, passes: float = 0) -> Array:
         """Get ready to solve for these unknowns. Returns the curvature that each has to itself, or zero if unknown."""
-        solved, penalty = moving & self.curved, self.objective.penalty
-        if len(solved) > 1:  # softmax ignores a shift common to all classes, so hold one still unless L2 does
-            ridged = penalty.l2 > 1e-6 * self.diagonal.max(axis=0) * ~penalty.nonsmooth
-            whole = np.flatnonzero(solved.all(axis=0) & ~ridged)
-            solved[self.diagonal[:, whole].argmax(axis=0), whole] = False
+        solved = without_shift(moving & self.curved, self.diagonal, self.objective.penalty.l2)
         self.positions, self.cholesky = np.flatnonzero(solved), None
         pivots = np.where(solved | (moving & ~self.curved), 0.0, np.inf)
         if self.matrix is not None and len(self.positions):

@@ -14,7 +14,7 @@ from ..curvature.cholesky import Cholesky
 from ..curvature.hessian import Hessian, HessianAccumulator, RowNorms
 from ..curvature.quadratic import NonsmoothQuadratic
 from ..curvature.secants import Secants
-from ..curvature.system import measure_weak_directions, model_of
+from ..curvature.system import measure_weak_directions, model_of, without_shift
 from ..goal import Goal, Start
 from ..objective import Objective, Point
 from .descent import Proposal
@@ -63,6 +63,13 @@ class Model:
             self.collinear, self.ill_conditioned = not cholesky.measured, bool(cholesky.measured)
         return cholesky
 
+    def _finish_weak(self, quadratic: NonsmoothQuadratic, point: Point) -> None:
+        shape, penalty = point.theta.shape, self.objective.penalty
+        interior = penalty.is_interior(quadratic.x.reshape(shape))
+        free = np.flatnonzero(without_shift(interior, self.matrix.diagonal().reshape(shape), penalty.l2))
+        if len(free) and (cholesky := self._factor(free, point)).measured:
+            quadratic.finish_with(cholesky, free)
+
     def step(self, point: Point, exact: bool) -> tuple[Array, float]:
         """The step to the model's minimum, and the decrement: twice the gain that the model expects."""
         theta, grad = point.theta.reshape(-1), point.grad.reshape(-1)
@@ -76,9 +83,8 @@ class Model:
         else:
             quadratic = NonsmoothQuadratic(self.matrix, grad, point.theta, self.objective.penalty)
             self.solved = quadratic.minimize(exact)
-            free = quadratic.free() if exact and quadratic.weak and not self.collinear else np.empty(0)
-            if len(free) and (cholesky := self._factor(free, point)).measured:
-                quadratic.finish_with(cholesky)
+            if exact and quadratic.weak and not self.collinear:
+                self._finish_weak(quadratic, point)
             best, penalty = quadratic.x, quadratic.penalty
             step, signs = best - theta, np.sign(theta)  # a difference of L1 norms would drown a small gain
             decrement = -float((grad + penalty.l1 * signs) @ step + penalty.l1 @ (np.abs(best) - signs * best))
