@@ -1,1 +1,1 @@
-"""The regression suite (`pytest bench`), the floors, and the race against peers (`python -m bench.compare`)."""
+"""Comparisons with peers (`python -m bench`) and the regression suite (`pytest bench`)."""

@@ -1,10 +1,9 @@
-"""The options and the printed tables of `pytest bench`."""
+"""The options and the printed table of `pytest bench`."""
 
 from pathlib import Path
 
 import pytest
 
-from .floors_table import floors_table
 from .regression import baseline
 
 
@@ -17,8 +16,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "floors: a comparison with SciPy or scikit-learn; timed only with -m floors")
-    config.option.benchmark_quiet = not config.option.benchmark_verbose  # the tables below replace the plugin's
+    config.option.benchmark_quiet = not config.option.benchmark_verbose  # the table below replaces the plugin's
     compared, saved = config.getoption("baseline", None), config.getoption("save_baseline", None)
     if compared and not compared.is_file():
         raise pytest.UsageError(f"There is no baseline at {compared}; make one with --save-baseline.")
@@ -26,25 +24,16 @@ def pytest_configure(config):
         raise pytest.UsageError("A baseline needs timings; leave out --benchmark-disable.")
 
 
-def pytest_collection_modifyitems(config, items):
-    if not config.option.markexpr and not config.option.benchmark_disable:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("floors")])
-        items[:] = [item for item in items if not item.get_closest_marker("floors")]
-
-
 def pytest_terminal_summary(terminalreporter, config):
     reports = [report for outcome in ("passed", "failed") for report in terminalreporter.getreports(outcome)]
-
-    def rows(kind):
-        return {r.nodeid.partition("::")[2]: row for r in reports for key, row in r.user_properties if key == kind}
-
-    for kind, table in {"speed": baseline.table, "floors": floors_table}.items():
-        if rows(kind):
-            terminalreporter.section(kind)
-            terminalreporter.line("\n".join(table(rows(kind))))
-    if rows("speed") and config.getoption("baseline", None):
-        compared = sum("change" in row for row in rows("speed").values())
-        terminalreporter.line(f"The baseline covers {compared} of {len(rows('speed'))} cases.")
-    if rows("speed") and (path := config.getoption("save_baseline", None)):
-        baseline.save(path, rows("speed"))
+    rows = {r.nodeid.partition("::")[2]: row for r in reports for key, row in r.user_properties if key == "speed"}
+    if not rows:
+        return
+    terminalreporter.section("speed")
+    terminalreporter.line("\n".join(baseline.table(rows)))
+    if config.getoption("baseline", None):
+        compared = sum("change" in row for row in rows.values())
+        terminalreporter.line(f"The baseline covers {compared} of {len(rows)} cases.")
+    if path := config.getoption("save_baseline", None):
+        baseline.save(path, rows)
         terminalreporter.line(f"Saved the baseline in {path}.")

@@ -1,6 +1,7 @@
-"""The stopwatch of the comparisons with peers."""
+"""Time and memory, as the comparisons measure them."""
 
 import time
+import tracemalloc
 
 
 def timed(call, repeat=1, fill=0.0):
@@ -11,3 +12,11 @@ def timed(call, repeat=1, fill=0.0):
         result = call()
         seconds.append(time.perf_counter() - start)
     return min(seconds), result
+
+
+def peak_megabytes(call):
+    tracemalloc.start()  # NumPy reports to it, and the kernels allocate nothing
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6

@@ -4,7 +4,6 @@ import hashlib
 import json
 import multiprocessing
 import time
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +12,14 @@ import numpy as np
 import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
-from .. import problems
-from ..problems import GAP, TOLERANCES
-from .entrants import PEERS, ours
+from .. import datasets, problems
+from ..peers import PEERS, TOLERANCES
+from ..problems import GAP
 
 OURS = "fastlogreg"
 LOG_LIKELIHOOD_GAP = 0.02  # asked of fastlogreg alone, on smooth problems with up to 1000 unknowns
 START_UP = 30  # seconds allowed for imports and compiling
-CACHE = Path(__file__).parents[2] / ".benchmarks" / "compare"
+CACHE = datasets.ROOT / ".benchmarks" / "race"
 
 
 class Fit(NamedTuple):
@@ -29,21 +28,22 @@ class Fit(NamedTuple):
     tol: float | None
 
 
-def race(name, problem, X, y, peers, patience):
+def race(name, problem, peers, starts, patience):
     """The problem's entry in the results: each entrant's best time to the optimum, or None if it missed."""
+    X, y = problem.X, problem.y
     notes = _notes_path(name, X, y)
     known = json.loads(notes.read_text()) if notes.exists() else {"optimum": None, "tol": {}}
-    enter = partial(_in_child, problem, X, y)
-    fits = {OURS: enter(ours, partial(_at_defaults, known["optimum"] is None), 10 * patience)}
+    enter = partial(_in_child, problem)
+    fits = {OURS: enter(_ours, partial(_at_defaults, known["optimum"] is None), 10 * patience)}
     optimum = min([known["optimum"] or np.inf, *(fit.value for fit in fits[OURS])])
     fits[OURS] = [fit for fit in fits[OURS] if fit.tol is None]
     for peer in peers:
-        start = known["tol"].get(peer) or problem.leaders.get(peer, 1e-3)
+        start = known["tol"].get(peer) or starts.get(peer, 1e-3)
         fits[peer] = enter(PEERS[peer], partial(_at_best_tolerance, optimum, start, peer in known["tol"]), patience)
         optimum = min([optimum, *(fit.value for fit in fits[peer])])
 
     n_classes, entrants = int(y.max()) + 1, {}
-    strict = not problem.l1_ratio and X.shape[1] * (1 if n_classes == 2 else n_classes) <= 1000
+    strict = not problem.l1_ratio and problem.unknowns <= 1000
     for entrant, found in fits.items():
         slack = min(GAP * optimum, LOG_LIKELIHOOD_GAP * problem.C if strict and entrant == OURS else np.inf)
         best = min((fit for fit in found if fit.value <= optimum + slack), default=None)
@@ -59,8 +59,22 @@ def race(name, problem, X, y, peers, patience):
 
 def _notes_path(name, X, y):
     """Where the optimum and the tolerances are kept, until the data or the objective change."""
-    digest = hashlib.sha256(Path(problems.__file__).read_bytes() + y.tobytes() + repr((X.shape, X[:9].sum())).encode())
+    code = b"".join(Path(module.__file__).read_bytes() for module in (datasets, problems))
+    digest = hashlib.sha256(code + y.tobytes() + repr((X.shape, X[:9].sum())).encode())
     return CACHE / f"{name.replace(':', '-')}-{digest.hexdigest()[:12]}.json"
+
+
+def _ours(p):
+    """Like a peer, but on the data as they come, and at the default tolerance if `tol` is None."""
+    from fastlogreg import LogisticRegression
+
+    def fit(tol):
+        model = LogisticRegression(**p.options, **({"tol": tol, "max_iter": 300} if tol else {})).fit(p.X, p.y)
+        if not tol and not model.converged_:
+            raise RuntimeError("fastlogreg reports that it did not converge")
+        return model.coef_, model.intercept_
+
+    return fit
 
 
 def _at_defaults(seek_optimum, attempt):
@@ -91,23 +105,23 @@ def _at_best_tolerance(optimum, start, settled, attempt):
             attempt(best.tol)
 
 
-def _in_child(problem, X, y, prepare, plan, patience):
+def _in_child(problem, prepare, plan, patience):
     """The fits that `plan` makes, until it is done or one of them outlasts `patience` seconds."""
+    X, y = problem.X, problem.y
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
 
     def compete():
-        warnings.simplefilter("ignore")
-        if (fit := prepare(problem, X, y)) is None:
+        if (fit := prepare(problem)) is None:
             return
         rows = np.union1d(np.arange(0, len(y), 1 + len(y) // 3000), np.unique(y, return_index=True)[1])
-        prepare(problem, X[rows], y[rows])(1e-2)  # warm up
+        prepare(problem._replace(X=X[rows], y=y[rows]))(1e-2)  # warm up
 
         def attempt(tol):
             time.sleep(0.15 * (X.size > 1e6))  # for the last scoring's BLAS threads to stop spinning
             start = time.perf_counter()
             solution = fit(tol)
-            result = Fit(time.perf_counter() - start, problem.objective(X, y, *solution), tol)
+            result = Fit(time.perf_counter() - start, problem.objective(*solution), tol)
             sender.send(result)
             return result
 

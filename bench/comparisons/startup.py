@@ -18,14 +18,14 @@ print(time.perf_counter() - start)
 ROUNDS = 3
 
 
-def run(package: str, **variables: str) -> tuple[float, float]:
+def run(package, **variables):
     """The seconds of a whole process, and of its fit and prediction."""
     start = time.perf_counter()
     printed = subprocess.check_output([sys.executable, "-c", FIT.format(package=package)], env=os.environ | variables)
     return time.perf_counter() - start, float(printed)
 
 
-def main() -> None:
+def main(source):
     with tempfile.TemporaryDirectory() as cache:
         first = run("fastlogreg", FASTLOGREG_BACKEND="numba", NUMBA_CACHE_DIR=cache)[1]
         print(f"first fit and prediction, on an empty Numba cache: {first:.2f} s (floor: under 5 s)")
@@ -36,5 +36,4 @@ def main() -> None:
             print(f"the same on {backend}: {ours:.2f} s, {ours - peer:+.2f} s (floor: at most +0.7 s)")
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [main]

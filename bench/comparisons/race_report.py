@@ -4,9 +4,9 @@ import re
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from .race import OURS
+from .race_rules import OURS
 
-BEGIN, END = "<!-- race: written by python -m bench.compare -->", "<!-- end of race -->"
+BEGIN, END = "<!-- race: written by python -m bench race -->", "<!-- end of race -->"
 CHART = "race.png"
 BLUE, GREY = "#1f6fb4", "#555555"
 

@@ -1,32 +1,31 @@
-"""The floors for SGD, against SGDClassifier(loss="log_loss"), and a report on Vowpal Wabbit if it is installed.
+"""SGD against SGDClassifier(loss="log_loss"), and against Vowpal Wabbit if it is installed."""
 
-Run `python -m bench.floors.sgd`, or name some parts: epochs, batches, optimum, raw, zeros, wabbit.
-"""
-
-import runpy
-import sys
 import tempfile
-import warnings
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss
 
 from fastlogreg import LogisticRegression, SGDLogisticRegression
 
-from .. import problems
-from ..clock import timed
+from ..datasets import clicks, dense, flights, text
+from ..measure import timed
+from ..problems import Problem
 
-ROOT = Path(__file__).parents[2]
-rng = np.random.default_rng(0)
 EPOCHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 PATIENCE = 0.5  # seconds, after which a fit is given no more epochs
+
+
+shared_rng = cache(np.random.default_rng)  # the parts draw from one stream, in turn
+
+
+def draw(source, make, **sizes):
+    return source.draw(make, shared_rng(source.seed), **sizes)
 
 
 def seconds(call, repeat=3):
@@ -42,19 +41,20 @@ def theirs(l1_ratio=0.0, **settings):
     return SGDClassifier(loss="log_loss", penalty=penalty, l1_ratio=l1_ratio, random_state=0, **settings)
 
 
-def objective(model, X, y, alpha):
-    return np.logaddexp(0, (1 - 2 * y) * model.decision_function(X)).mean() + alpha * (model.coef_**2).sum() / 2
+def objective(model, X, y, alpha, l1_ratio=0.0):
+    """The mean loss plus `alpha` times the penalty."""
+    return alpha * Problem(X, y, {"C": 1 / alpha / len(y), "l1_ratio": l1_ratio}).objective_of(model)
 
 
-def large():
-    yield "dense 400k x 28", *problems.dense(rng, 400_000, 28, 4)
-    yield "dense 50k x 200", *problems.dense(rng, 50_000, 200)
-    yield "text 50k x 50k", *problems.text(rng, 50_000, 50_000)
+def large(source):
+    yield "dense 400k x 28", *draw(source, dense, n=400_000, d=28, rank=4)
+    yield "dense 50k x 200", *draw(source, dense, n=50_000, d=200)
+    yield "text 50k x 50k", *draw(source, text, n=50_000, d=50_000)
 
 
-def epochs():
+def epochs(source):
     """An epoch is a fifth of what five more of them add to a fit."""
-    for name, X, y in large():
+    for name, X, y in large(source):
         for l1_ratio, floor in (0.5, 3), (0.0, 2):
             settings = {"alpha": 1e-5, "l1_ratio": l1_ratio, "tol": None}
             (a1, a6), (b1, b6) = (
@@ -66,8 +66,9 @@ def epochs():
             )
 
 
-def batches():
-    for name, (X, y) in ("dense", problems.dense(rng, 2000, 50)), ("text", problems.text(rng, 2000, 50_000)):
+def batches(source):
+    rng = shared_rng(source.seed)
+    for name, (X, y) in ("dense", dense(rng, 2000, 50)), ("text", text(rng, 2000, 50_000)):
         for size in 1, 10, 100:
             parts = [(X[i : i + size], y[i : i + size]) for i in range(0, 20 * size, size)]
             a, b = (
@@ -89,8 +90,8 @@ def time_to_reach(goal, make, X, y, alpha, **settings):
     return taken, False
 
 
-def optimum():
-    for name, X, y in large():
+def optimum(source):
+    for name, X, y in large(source):
         for alpha in 1 / len(y), 1e-3:
             goal = 1.001 * objective(LogisticRegression(C=1 / alpha / len(y)).fit(X, y), X, y, alpha)
             (a, we_did), (b, they_did) = (
@@ -101,38 +102,38 @@ def optimum():
             print(f"within 0.1%, {name}, alpha={alpha:.1e}: {a * 1e3:.0f} ms, {verdict} (floor 5x)")
 
 
-def raw():
-    table, late = runpy.run_path(str(ROOT / "examples" / "flights.py"))["load"]()
-    X, y = sp.csr_array(pd.get_dummies(table).to_numpy(np.float32)), late.to_numpy(int)
+def raw(source):
+    table, y = flights(source.step)
+    X = sp.csr_array(pd.get_dummies(table).to_numpy(np.float32))
     found, best = (objective(model.fit(X, y), X, y, 1 / len(y)) for model in (ours(), LogisticRegression()))
     print(f"raw flights, default settings: {found / best - 1:.4%} above the optimum (limit 1%)")
 
 
-def zeros():
-    X, y = problems.dense(rng, 20_000, 200, support=0.1)
+def zeros(source):
+    X, y = draw(source, dense, n=20_000, d=200, support=0.1)
     alpha, exact = 0.01, LogisticRegression(C=100 / len(y), l1_ratio=1)
     models = {"the optimum": exact, "ours": ours(alpha=alpha, l1_ratio=1), "SGDClassifier": theirs(1.0, alpha=alpha)}
     for name, model in models.items():
-        value = objective(model.fit(X, y), X, y, 0) + alpha * np.abs(model.coef_).sum()
+        value = objective(model.fit(X, y), X, y, alpha, 1.0)
         print(f"L1, 180 of 200 columns irrelevant, {name}: {np.count_nonzero(model.coef_)} kept, objective {value:.5f}")
 
 
-def wabbit():
+def wabbit(source):
     if not find_spec("vowpalwabbit"):
         print("Vowpal Wabbit is not installed")
         return
     from vowpalwabbit import Workspace
 
-    X, y = problems.clicks(rng, 220_000, 2**18, 24)
-    n, rows = 200_000, np.split(X.indices, X.indptr[1:-1])
+    X, y = draw(source, clicks, n=220_000, d=2**18, fields=24)
+    n, rows = len(y) * 10 // 11, np.split(X.indices, X.indptr[1:-1])
     lines = [f"{2 * label - 1} | {' '.join(map(str, row.tolist()))}" for label, row in zip(y, rows, strict=True)]
     X.data[:] = 1  # as in those lines
     with tempfile.TemporaryDirectory() as folder:
-        text, cache = Path(folder, "rows"), Path(folder, "cache")
-        text.write_text("\n".join(lines[:n]) + "\n")
-        options = ["--quiet", "--loss_function", "logistic", "--link", "logistic", "--cache_file", str(cache)]
-        Workspace(arg_list=[*options, "-d", str(text)]).finish()  # writes the cache
-        taken, peer = timed(lambda: Workspace(arg_list=[*options, "-d", str(text)]))  # learns from it
+        rows_file, cache_file = Path(folder, "rows"), Path(folder, "cache")
+        rows_file.write_text("\n".join(lines[:n]) + "\n")
+        options = ["--quiet", "--loss_function", "logistic", "--link", "logistic", "--cache_file", str(cache_file)]
+        Workspace(arg_list=[*options, "-d", str(rows_file)]).finish()  # writes the cache
+        taken, peer = timed(lambda: Workspace(arg_list=[*options, "-d", str(rows_file)]))  # learns from it
         loss = log_loss(y[n:], [peer.predict(line) for line in lines[n:]])
         peer.finish()
     print(f"clicks, one pass, Vowpal Wabbit from its cache: {taken * 1e3:.0f} ms, held-out log loss {loss:.4f}")
@@ -144,8 +145,4 @@ def wabbit():
         print(f"clicks, one epoch, alpha={alpha}: {taken * 1e3:.0f} ms, held-out log loss {loss:.4f}")
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    parts = {part.__name__: part for part in (epochs, batches, optimum, raw, zeros, wabbit)}
-    for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
+PARTS = [epochs, batches, optimum, raw, zeros, wabbit]

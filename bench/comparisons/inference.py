@@ -1,7 +1,4 @@
-"""The floors for inference: a fit and its summary, against statsmodels' `Logit` and `MNLogit`.
-
-Run `python -m bench.floors.inference`. statsmodels is skipped if it is not installed.
-"""
+"""A fit and its summary, against statsmodels' `Logit` and `MNLogit` if it is installed."""
 
 from importlib.util import find_spec
 
@@ -9,21 +6,20 @@ import numpy as np
 
 from fastlogreg import LogisticRegression
 
-from ..clock import timed
+from ..datasets import class_labels
+from ..measure import timed
 
 
-def make_data(n, d, n_classes):
+def make_data(rng, n, d, n_classes):
     """Correlated columns."""
-    rng = np.random.default_rng(0)
     X = rng.standard_normal((n, d)) + rng.standard_normal((n, 3)) @ rng.standard_normal((3, d))
-    scores = X @ rng.standard_normal((d, n_classes))
-    return X, (1.5 * scores / scores.std() + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    return X, class_labels(rng, X, n_classes, 1.5)
 
 
-def race(n, d, n_classes, floor):
-    X, y = make_data(n, d, n_classes)
+def compare(source, n, d, n_classes, floor):
+    X, y = source.draw(make_data, n=n, d=d, n_classes=n_classes)
     ours, summary = timed(lambda: LogisticRegression(C=np.inf).fit(X, y).summary(X, y), 5)
-    line = f"{n:,} x {d}, {n_classes} classes: {ours:.3f} s"
+    line = f"{len(y):,} x {d}, {n_classes} classes: {ours:.3f} s"
     if find_spec("statsmodels"):
         import statsmodels.api as sm
 
@@ -35,6 +31,9 @@ def race(n, d, n_classes, floor):
     print(line)
 
 
-if __name__ == "__main__":
-    race(1_000_000, 28, 2, 15)
-    race(100_000, 20, 5, 10)
+def main(source):
+    compare(source, 1_000_000, 28, 2, 15)
+    compare(source, 100_000, 20, 5, 10)
+
+
+PARTS = [main]

@@ -6,6 +6,7 @@ while the job stays the same.
 
 from functools import partial
 
+import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
@@ -13,12 +14,43 @@ from sklearn import linear_model
 
 import fastlogreg_kernels as kernels
 from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression, logistic_path
-from fastlogreg.data.partitions.dask import is_dask
 
+from ..measure import timed
+from ..peers import PEERS, TOLERANCES, is_installed
 from ..problems import GAP
-from .fitters import fastest
 
 NO_PEER = None, None
+PATIENCE = 20  # seconds, after which a peer is given no tighter tolerance
+DENSE_PEERS = "intelex-lbfgs", "glum", "sklearn-newton-cholesky"  # not tried on sparse jobs
+FIT_PEERS = (
+    *("intelex-lbfgs", "glum", "adelie-serial"),
+    *("sklearn-newton-cg", "sklearn-newton-cholesky", "sklearn-lbfgs", "sklearn-liblinear", "scipy"),
+)
+
+
+def is_dask(X):
+    return isinstance(X, da.Array)
+
+
+def _peer_fit(name, tol, job, X):
+    """Unlike in the race, the peer's conversion of X is timed."""
+    return PEERS[name](job._replace(X=X))(tol)
+
+
+def _fastest_peer(job, optimum):
+    """The name of the fastest to come within `GAP` of the optimum, and its fit of an X. None if there is none."""
+    best, winner = PATIENCE, None
+    for name in filter(is_installed, FIT_PEERS):
+        if (sp.issparse(job.X) and name in DENSE_PEERS) or not PEERS[name](job):
+            continue
+        for tol in TOLERANCES:
+            fit = partial(_peer_fit, name, tol, job)
+            seconds, model = timed(partial(fit, job.X), 1 + (tol == TOLERANCES[0]), 0.02)
+            if seconds < best and job.objective(*model) <= optimum * (1 + GAP):
+                best, winner = seconds, (name, fit)
+            if seconds >= best:
+                break
+    return winner
 
 
 def _fit(job, X, **options):
@@ -33,10 +65,10 @@ def fit(job, hold, cache, peers):
     X = hold(job.X)
     if not cache:
         exact = _fit(job, job.X, tol=1e-11)
-        cache["optimum"] = job.objective(exact.coef_, exact.intercept_)
-        cache["peer"] = peers and fastest(job, cache["optimum"])
+        cache["optimum"] = job.objective_of(exact)
+        cache["peer"] = peers and _fastest_peer(job, cache["optimum"])
     model = _fit(job, X)
-    assert job.objective(model.coef_, model.intercept_) <= cache["optimum"] * (1 + GAP)
+    assert job.objective_of(model) <= cache["optimum"] * (1 + GAP)
     name, peer = cache["peer"] if cache["peer"] and not is_dask(X) else NO_PEER
     return partial(_fit, job, X), name, peer and partial(peer, X)
 
@@ -86,7 +118,7 @@ def _grid(job):
 
 
 def path(job, hold, cache, peers):
-    """Ten values of C. bench.floors.paths races adelie."""
+    """Ten values of C. The `paths` command races adelie."""
     if not is_dask(X := hold(job.X)):
         Cs, options = _grid(job)
         return partial(logistic_path, X, job.labels, Cs=Cs, **{"l1_ratio": 0} | options, **job.rows), *NO_PEER

@@ -1,22 +1,11 @@
-"""Grow one dimension tenfold, and show how a default fit's time and working memory follow: python -m bench.growth."""
+"""Grow one dimension tenfold, and show how a default fit's time and working memory follow."""
 
-import tracemalloc
 from functools import partial
-
-import numpy as np
 
 from fastlogreg import LogisticRegression
 
-from .clock import timed
-from .problems import classes, dense, text
-
-
-def topics(rng, n, d, k):
-    """Text with many classes."""
-    X, _ = text(rng, n, d)
-    z = X @ rng.standard_normal((d, k))
-    return X, (z * (3 / z.std()) + rng.gumbel(size=z.shape)).argmax(axis=1)
-
+from ..datasets import classes, dense, text, topics
+from ..measure import peak_megabytes, timed
 
 L1 = {"l1_ratio": 1.0}
 STEPS = {  # how to make the data, the argument that grows and its first value, and the model
@@ -35,15 +24,14 @@ STEPS = {  # how to make the data, the argument that grows and its first value, 
 def measure(X, y, options):
     fit = partial(LogisticRegression(**options).fit, X, y)
     seconds, model = timed(fit, 2)
-    tracemalloc.start()  # NumPy reports to it, and the kernels allocate nothing
-    fit()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return f"{seconds * 1e3:,.0f} ms, {model.n_passes_:.0f} passes, {peak / 1e6:.3g} MB"
+    return f"{seconds * 1e3:,.0f} ms, {model.n_passes_:.0f} passes, {peak_megabytes(fit):.3g} MB"
 
 
-if __name__ == "__main__":
+def main(source):
     for name, (make, argument, first, options) in STEPS.items():
         sizes = first, 10 * first, 100 * first
-        cells = (f"{size:,}: {measure(*make(np.random.default_rng(0), **{argument: size}), options)}" for size in sizes)
-        print(name, *cells, sep=" | ", flush=True)
+        cells = (f"{size:,}: {measure(*source.draw(make, **{argument: size}), options)}" for size in sizes)
+        print(name, *cells, sep=" | ")
+
+
+PARTS = [main]

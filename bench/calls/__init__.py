@@ -1,1 +1,0 @@
-"""Every public call through every kind of input and every option, one factor at a time."""

@@ -1,1 +1,0 @@
-"""The race against peers. Run `python -m bench.compare --help`."""
