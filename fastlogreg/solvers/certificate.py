@@ -161,7 +161,8 @@ class _Search:
         weak = system.factor(moving, self.budget / pass_work(self.objective)) <= 1e3 * noise
         step = (best - theta) * ~moving
         step += system.solve(-self.point.grad - system.gram_product(step) - penalty.l1 * np.sign(best), 0.1 * noise)
-        parts, seen = [step], unknowns & ((system.curvature > 0) | (sample is self.objective.data))
+        # A column far from zero has much rounding, which must not excuse it if the sample never saw it vary.
+        parts, seen = [step], unknowns & ((system.curvature > 0) | (self.shift < 2) | (sample is self.objective.data))
         for attempt in range(REFINEMENTS + 1):
             change, divergence, cut = tilted(objective, self.model, np.array([parts]), TILT_LIMIT)
             grad = self.point.grad + change[0]

@@ -16,7 +16,7 @@ from scipy.optimize import linprog
 from ..data import Array, Block, Features, Frame
 from ..data.dataset import most_rows, probabilities, transposed_product
 from .curvature.system import NewtonSystem, tilted
-from .objective import Objective
+from .objective import EPSILON, Objective
 
 SETTLED = (0.1, 1e-5)  # a rival's probabilities under which a pair may be separated, tried in turn
 MARGIN_NOISE = 1e-9  # of the size of the terms that add up to a row's margin
@@ -43,12 +43,18 @@ class Finding(NamedTuple):
     decided: bool = True  # if not, the search gave up
 
 
-def find_separation(objective: Objective, theta: Array) -> Finding:
-    """Only pairs that the fit has nearly settled are tried, so finding none counts only once it has come to rest."""
-    penalty = objective.penalty
-    movable = penalty.free & (objective.frame.unit > 0) & ((penalty.lower == -np.inf) | (penalty.upper == np.inf))
+def find_separation(objective: Objective, theta: Array, at_infimum: bool) -> Finding:
+    """Only pairs that the fit has nearly settled are tried, so finding none counts only if it is `at_infimum`."""
+    penalty, frame = objective.penalty, objective.frame
+    movable = penalty.free & (frame.unit > 0) & ((penalty.lower == -np.inf) | (penalty.upper == np.inf))
     unknowns, finding = np.broadcast_to(movable, theta.shape), Finding()
-    for level in np.compress(_is_reached(objective, objective.to_params(theta)), SETTLED) if movable[:-1].any() else ():
+    if not movable[:-1].any():
+        return finding
+    tried = _is_reached(objective, objective.to_params(theta))
+    # At the infimum, a separated rival's probability has fallen to the rounding of the gradient.
+    rounding = EPSILON * objective.n_rows**1.5 * (1 + np.abs(frame.centre * frame.unit).max())
+    tried[0] &= not at_infimum or rounding > 0.1 * SETTLED[-1]
+    for level in np.compress(tried, SETTLED):
         projected = _projection(objective, theta, unknowns, level)
         direction = projected(theta)
         blocked = np.where(direction > 0, penalty.upper < np.inf, (direction < 0) & (penalty.lower > -np.inf)).any()

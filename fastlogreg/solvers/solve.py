@@ -37,9 +37,8 @@ def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, fi
         limit = max(min(goal.allowed(point.value), goal.absolute / SAMPLE_SHARE), 2 * objective.resolution(point))
         proof = certify(objective, point, limit, rounds.budget(solution), solution.dual)
         met = proof.criterion <= limit and not rounds.is_polishing(solution, point)
-        separation, exists = (
-            find_separation(objective, point.theta) if separable and not (met and proof.attained) else Finding()
-        )
+        doubtful = separable and not (met and proof.attained)
+        separation, exists = find_separation(objective, point.theta, met) if doubtful else Finding()
         if separation:
             _record(goal, solution, point, inf)
             return Verdict(Solution(point.theta, Status.SEPARATED, point=point), separation=separation)
@@ -95,7 +94,8 @@ class _Rounds:
             self.pause, self.paused_estimate = 2 * self.pause, estimate
             return
         fell = point.value < self.value - max(0.1 * limit, self.objective.value_noise(point))
-        self.idle = 0 if fell or bound < self.bound / 2 else self.idle + 1
+        tightened = solution.status is Status.CONVERGED and bound < self.bound / 2
+        self.idle = 0 if fell or tightened else self.idle + 1
         self.value, self.bound = point.value, min(bound, self.bound)
         shrink = min(max(0.2 * limit / (bound + 1e-300), 1e-3), 0.5)
         self.aim = replace(self.aim, ceiling=shrink * estimate, refusals=self.aim.refusals + 1)
