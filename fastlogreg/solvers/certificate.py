@@ -17,7 +17,7 @@ from ..data import Array, Block, Dataset, Features, Frame
 from ..data.dataset import most_rows, residuals_of, transposed_product
 from ..data.sampling import thin
 from .costs import NEWTON_UNKNOWNS, pass_work, system_work
-from .curvature.system import NewtonSystem, model_of, tilted
+from .curvature.system import Model, NewtonSystem, model_of, tilted
 from .objective import EPSILON, Objective, Point
 from .penalty import MANY_ACTIVE
 
@@ -42,10 +42,10 @@ def relative_gap(gap: float, value: float) -> float:
     return gap / (value - gap) if gap < value else inf
 
 
-def certify(objective: Objective, point: Point, limit: float, budget: float, dual: Array | None = None) -> Certificate:
+def certify(objective: Objective, point: Point, limit: float, budget: float, dual: Model | None = None) -> Certificate:
     """The tightest bound found, trying until one is within `limit` or the next would cost more than `budget`.
 
-    `point` must be evaluated in float64. `dual` offers probabilities[row, class] to try first.
+    `point` must be evaluated in float64. `dual` offers probabilities to try first, for data in memory.
     """
     search = _Search(objective, point, limit, budget)
     if dual is not None:
@@ -121,30 +121,31 @@ class _Search:
         if (found := search.best).criterion + dropped < self.best.criterion:
             self.best = Certificate(found.gap + dropped, found.criterion + dropped, found.divergence + dropped)
 
-    def try_dual(self, dual: Array) -> None:
+    def try_dual(self, dual: Model) -> None:
         """Bound the gap at given probabilities, once they are tilted to meet the intercepts' constraints. One pass."""
         objective, data, (theta, value) = self.objective, self.objective.data, (self.point.theta, self.point.value)
-        weight, ones = data.weight if len(data.weight) else np.ones(len(dual)), np.ones((len(dual), 1))
-        residuals = residuals_of(dual, data.y) * weight[:, None]
-        if objective.frame.unit[-1]:
-            scaled = dual.T * weight
-            hessian = (np.diag(scaled.sum(axis=1)) - scaled @ dual)[1:, 1:]
-            step = np.linalg.lstsq(hessian, -(ones.T @ residuals)[0, 1 - dual.shape[1] :])[0]
-            moves = ones * np.append(0, step)[-len(theta) :]
-            compiled.tilt(dual, data.weight, TILT_LIMIT, moves, np.zeros(2))
-            residuals += moves
-            moves /= np.where(weight > 0, weight, 1)[:, None]
-            dual = dual + (moves if len(theta) > 1 else moves * [-1, 1])
+        step = _intercept_step(data, dual) * objective.frame.unit[-1]
 
-        def collect(blocks: Iterator[Block]) -> Array:
-            return transposed_product((b.features, residuals[b.start : b.start + len(b.y)]) for b in blocks)
+        def collect(blocks: Iterator[Block]) -> tuple[Array, Array]:
+            totals = np.zeros(2)  # the entropy with the offsets' term, and the squared residuals
 
-        grad = objective.in_frame(data.sum(collect, len(theta)))
-        if (np.abs(grad[:, -1]) <= EPSILON * len(dual) * np.linalg.norm(residuals)).all():
+            def with_residuals(block: Block) -> tuple[Features, Array]:
+                proba, moves = dual(block), np.tile(step, (len(block.y), 1))
+                compiled.tilt(proba, block.weight[:0], TILT_LIMIT, moves, np.zeros(2))
+                residuals = np.ascontiguousarray(block.weighted((residuals_of(proba, block.y) + moves).T).T)
+                proba += moves if len(step) > 1 else moves * [-1, 1]
+                offsets = np.vdot(residuals, block.offset) if len(block.offset) else 0
+                totals[:] += block.weighted(entropies(proba)).sum() + offsets, np.vdot(residuals, residuals)
+                return block.features, residuals
+
+            return transposed_product(map(with_residuals, blocks)), totals
+
+        raw, (entropy, squares) = data.sum(collect, len(theta), 1, most_rows(len(theta)))
+        grad = objective.in_frame(raw)
+        if (np.abs(grad[:, -1]) <= EPSILON * objective.n_rows * squares**0.5).all():
             grad[:, -1] = 0
         loss = value - objective.penalty.value(theta)
-        divergence = loss - weight @ entropies(dual) - np.vdot(grad, theta)
-        divergence -= np.vdot(residuals, data.offset) if len(data.offset) else 0
+        divergence = loss - entropy - np.vdot(grad, theta)
         divergence = max(float(divergence), 0) + 1e-13 * value  # it is a difference of rounded sums
         _, gap, criterion = self._gaps(grad + objective.penalty.l2 * theta)
         self._keep(Certificate(divergence + gap, divergence + criterion, divergence, True))
@@ -259,6 +260,19 @@ class _Search:
             if 3 * len(rows) < len(data.y) or not self._affordable(self.required, len(data.y))
             else data
         )
+
+
+def _intercept_step(data: Dataset, dual: Model) -> Array:
+    """The move of the scores after which these probabilities add up to each class's total, to first order."""
+    n_classes, size = len(data.class_totals), most_rows(data.n_scores)
+    hessian, excess = np.zeros((n_classes, n_classes)), np.zeros(data.n_scores)
+    for start in range(0, len(data.y), size):
+        block = data.block(slice(start, min(start + size, len(data.y))))
+        proba = dual(block)
+        scaled = block.weighted(proba.T)
+        hessian += np.diag(scaled.sum(axis=1)) - scaled @ proba
+        excess += block.weighted(residuals_of(proba, block.y).T).sum(axis=1)
+    return np.append(0, np.linalg.lstsq(hessian[1:, 1:], -excess[1 - n_classes :])[0])[-data.n_scores :]
 
 
 def entropies(proba: Array) -> Array:

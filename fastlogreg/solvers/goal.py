@@ -6,7 +6,7 @@ from enum import Enum, auto
 from math import inf
 from typing import Any, NamedTuple
 
-from ..data import Array
+from ..data import Array, Block
 from .curvature.hessian import Hessian
 from .objective import Point
 
@@ -39,7 +39,7 @@ class Solution(NamedTuple):
     hessian: Hessian | None = None
     method: Any = None
     point: Point | None = None  # the last that was evaluated
-    dual: Array | None = None  # probabilities[row, class], from a method that works on the dual
+    dual: Callable[[Block], Array] | None = None  # the probabilities of a method that works on the dual
 
 
 @dataclass

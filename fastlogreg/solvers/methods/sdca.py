@@ -14,7 +14,7 @@ import numpy as np
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.threads import map_shares
 
-from ...data import Array, Sparse
+from ...data import Array, Block, Sparse
 from ...data.features import aligned_zeros, padded
 from ...data.sampling import shuffled
 from ..certificate import entropies
@@ -100,10 +100,10 @@ class DualAscent:
 
     def _solution(self, status: Status) -> Solution:
         theta = self.objective.to_theta(self._params())
-        return Solution(theta, status, method=self, dual=self._probabilities())
+        return Solution(theta, status, method=self, dual=self._probabilities)
 
-    def _probabilities(self) -> Array:
-        alpha = np.clip(self.alpha, 0, 1)
+    def _probabilities(self, block: Block) -> Array:
+        alpha = np.clip(self.alpha[block.start : block.start + len(block.y)], 0, 1)
         return np.hstack((1 - alpha, alpha)) if alpha.shape[1] == 1 else alpha / alpha.sum(axis=1)[:, None]
 
     def _epoch(self, order: Array) -> float:
