@@ -49,10 +49,12 @@ def descend(objective: Objective, method: Method, start: Start, goal: Goal, step
             )
         if goal.exhausted or len(goal.history) - first > step_budget:
             return Solution(point.theta, Status.OUT_OF_ITERATIONS, point=point)
-        progress = gap < 0.99 * best_gap or point.value < best_value * (1 - 1e-14)
+        # Where columns far from zero round the scores, a small fall in the value is only noise.
+        noisy = best_gap <= gap < 100 * point.value * objective.score_rounding(point.theta) ** 2
+        progress = gap < 0.99 * best_gap or (point.value < best_value * (1 - 1e-14) and not noisy)
         best_gap, best_value = min(gap, best_gap) if progress else best_gap, min(point.value, best_value)
         idle = 0 if progress else idle + 1
-        if idle > (2 if near else 10) or not (
+        if idle > (2 if near or noisy else 10) or not (
             following := line_search(objective, point, proposal, method.accumulator(proposal))
         ):
             return Solution(point.theta, Status.CONVERGED if near else Status.STALLED, point=point)

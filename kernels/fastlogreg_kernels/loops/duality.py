@@ -1,6 +1,6 @@
 """The two parts of a duality gap: that of the rows, and that of the coefficients."""
 
-from .compiler import kernel
+from .compiler import helper, kernel
 from .types import Table, TableOut, Vector, VectorOut
 
 
@@ -41,7 +41,7 @@ def tilt(proba: Table, weight: Vector, limit: float, moves: TableOut, totals: Ve
     totals[1] += cuts
 
 
-@kernel
+@helper
 def parabola_gain(slope: float, curvature: float, room: float) -> float:
     """How far a parabola that starts downhill falls within `room`."""
     if curvature == 0.0:
