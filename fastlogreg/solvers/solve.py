@@ -92,6 +92,8 @@ class _Rounds:
         estimate = self.aim.history[-1][1]
         if solution.status is Status.OUT_OF_ITERATIONS:
             self.pause, self.paused_estimate = 2 * self.pause, estimate
+            if not self.objective.penalty.smooth:  # a slow descent under L1 or bounds tends to underrate its gap
+                self.aim = replace(self.aim, ceiling=min(self.aim.ceiling, 0.1 * limit))
             return
         fell = point.value < self.value - max(0.1 * limit, self.objective.value_noise(point))
         tightened = solution.status is Status.CONVERGED and bound < self.bound / 2
