@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from .solvers.goal import Watcher
+from .solvers.stopping import Watcher
 
 
 def watcher(verbose: int, description: str, scale: float = 1.0) -> AbstractContextManager[Watcher | None]:

@@ -49,7 +49,7 @@ def test_imports_point_down():
     for module in SOURCES:
         own = layer(module)
         assert not [other for other in imports(module) if layer(other) > own], module
-    assert {"fastlogreg.estimators.pickles", "fastlogreg.export"} <= imports("fastlogreg.estimators.base")
+    assert "fastlogreg.estimators.pickles" in imports("fastlogreg.estimators.base")
 
 
 def test_there_is_no_import_circle():

@@ -5,7 +5,7 @@ Solvers ask a dataset for little more than a sum over its blocks and a sample of
 
 from .dataset import Block, Dataset
 from .dense import Dense
-from .features import Array, Features, Frame, Moments
+from .features import Array, Features, Moments, Scaling
 from .sparse import Sparse
 
-__all__ = ["Array", "Block", "Dataset", "Dense", "Features", "Frame", "Moments", "Sparse"]
+__all__ = ["Array", "Block", "Dataset", "Dense", "Features", "Moments", "Scaling", "Sparse"]

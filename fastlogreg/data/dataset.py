@@ -13,7 +13,7 @@ from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
 from fastlogreg_kernels.passes import THREAD_WORK
 
-from .features import Array, Features, Frame, Moments, Result, finish_grams, is_constant, new_grams, padded
+from .features import Array, Features, Moments, Result, Scaling, finish_grams, is_constant, new_grams, padded
 from .sampling import spread_out, thin
 
 SCORES_PER_BLOCK = 250_000
@@ -114,25 +114,25 @@ class Dataset:
 
         return self.sum(add_up, len(params), 1, most_rows(len(params)))
 
-    def moments(self, frame: Frame, weigh: Callable[[Block], Array] | None = None) -> Moments:
+    def moments(self, scaling: Scaling, weigh: Callable[[Block], Array] | None = None) -> Moments:
         """The columns' moments under the row weights, times `weigh(block)` if that is given."""
 
         def weighted(block: Block) -> tuple[Features, Array]:
             return block.features, block.weighted(weigh(block) if weigh else np.ones(len(block.y)))
 
-        return self.sum(lambda blocks: moments_of(map(weighted, blocks), frame), 2)
+        return self.sum(lambda blocks: moments_of(map(weighted, blocks), scaling), 2)
 
-    def gram(self, frame: Frame) -> Array:
+    def gram(self, scaling: Scaling) -> Array:
         """The Gram matrix of the columns and the intercept, under the row weights."""
 
         def collect(blocks: Iterator[Block]) -> Array:
-            grams, span = new_grams(1, frame), np.zeros(len(frame.unit))
+            grams, max_squares = new_grams(1, scaling), np.zeros(len(scaling.inv_scale))
             for block in blocks:
                 n = len(block.y)
-                block.features.add_gram(np.arange(n), block.weighted(np.ones(n)), frame, grams[0], span)
+                block.features.add_gram(np.arange(n), block.weighted(np.ones(n)), scaling, grams[0], max_squares)
             return grams
 
-        return finish_grams(self.sum(collect, 4, len(frame.unit)), frame)[0]
+        return finish_grams(self.sum(collect, 4, len(scaling.inv_scale)), scaling)[0]
 
     def centre_and_range(self, size: int) -> tuple[Array, Array]:
         """`Features.centre_and_range` of about `size` rows."""
@@ -233,11 +233,11 @@ def most_rows(n_scores: int) -> int:
     return SCORES_PER_BLOCK // n_scores + 256
 
 
-def moments_of(weighted_blocks: Iterator[tuple[Features, Array]], frame: Frame) -> Moments:
+def moments_of(weighted_blocks: Iterator[tuple[Features, Array]], scaling: Scaling) -> Moments:
     first = next(weighted_blocks)
-    moments = first[0].moments(chain([first], weighted_blocks), frame)
-    if (constant := is_constant(moments.squares, moments.total, frame)).any():
-        moments.sums[constant] = moments.squares[constant] = moments.span[constant] = 0
+    moments = first[0].moments(chain([first], weighted_blocks), scaling)
+    if (constant := is_constant(moments.squares, moments.total, scaling)).any():
+        moments.sums[constant] = moments.squares[constant] = moments.max_squares[constant] = 0
     return moments
 
 

@@ -8,7 +8,7 @@ from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import float_type, is_readable, readable, row_major
 from fastlogreg_kernels.passes import COPY_WORK
 
-from .features import Array, Features, Frame, Moments, aligned_zeros, middle, padded
+from .features import Array, Features, Moments, Scaling, aligned_zeros, middle, padded
 
 FEW_CLASSES = 4  # up to here, taking one class at a time beats padding them to a panel
 FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
@@ -125,33 +125,33 @@ class Dense(Features):
         out[:, done:] += residuals.T @ self.X[:, done:]
         return out
 
-    def moments(self, weighted_blocks: Iterator[tuple["Dense", Array]], frame: Frame) -> Moments:
+    def moments(self, weighted_blocks: Iterator[tuple["Dense", Array]], scaling: Scaling) -> Moments:
         total, out = 0.0, np.zeros((3, self.shape[1]))
         for block, weight in weighted_blocks:
-            compiled.moments_dense(block.X, weight, *frame, out)
+            compiled.moments_dense(block.X, weight, *scaling, out)
             total += weight.sum()
         return Moments(total, *out)
 
-    def squared_row_norms(self, frame: Frame) -> Array:
-        out = np.full(self.shape[0], frame.unit[-1] ** 2)
-        compiled.row_norms_dense(self.X, *frame, out)
+    def squared_row_norms(self, scaling: Scaling) -> Array:
+        out = np.full(self.shape[0], scaling.inv_scale[-1] ** 2)
+        compiled.row_norms_dense(self.X, *scaling, out)
         return out
 
-    def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
+    def add_gram(self, rows: Array, weight: Array, scaling: Scaling, gram: Array, max_squares: Array) -> None:
         if len(gram) <= FUSED_COLUMNS:
             tile = aligned_zeros(64 if len(gram) <= 64 else 32, len(gram))
-            compiled.gram_dense(self.X, rows, weight, *frame, gram, span, tile)
+            compiled.gram_dense(self.X, rows, weight, *scaling, gram, max_squares, tile)
             return
-        size, rows, weight = len(frame.unit), rows[weight > 0], weight[weight > 0]
+        size, rows, weight = len(scaling.inv_scale), rows[weight > 0], weight[weight > 0]
         for start in range(0, len(rows), 1024):
-            scaled = self.in_frame(rows[start : start + 1024], frame)
-            np.maximum(span, np.maximum(scaled.max(axis=0), -scaled.min(axis=0)) ** 2, out=span)
+            scaled = self.scaled_rows(rows[start : start + 1024], scaling)
+            np.maximum(max_squares, np.maximum(scaled.max(axis=0), -scaled.min(axis=0)) ** 2, out=max_squares)
             scaled *= np.sqrt(weight[start : start + 1024, None])
             gram[:size, :size] += scaled.T @ scaled
 
-    def in_frame(self, rows: Array | slice, frame: Frame, dtype: type = np.float64) -> Array:
+    def scaled_rows(self, rows: Array | slice, scaling: Scaling, dtype: type = np.float64) -> Array:
         X = self.X[rows]
-        out: Array = np.ones((len(X), len(frame.unit)), dtype)
-        np.subtract(X, frame.centre[:-1], out=out[:, :-1], casting="same_kind")
-        out *= frame.unit.astype(dtype)
+        out: Array = np.ones((len(X), len(scaling.inv_scale)), dtype)
+        np.subtract(X, scaling.centre[:-1], out=out[:, :-1], casting="same_kind")
+        out *= scaling.inv_scale.astype(dtype)
         return out

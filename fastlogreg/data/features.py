@@ -22,28 +22,28 @@ CONSTANT = 1e-13  # a column that varies by no more than this part of its centre
 BLOCK_WORK = 1_000_000  # a block this large repays a call, and can be read again from the last cache
 
 
-class Frame(NamedTuple):
-    """Columns seen as (x - centre) * unit. The last entry is the intercept's: a unit of 1, or 0 for none."""
+class Scaling(NamedTuple):
+    """Columns seen as (x - centre) * inv_scale. The last entry is the intercept's: 1, or 0 for none."""
 
     centre: Array
-    unit: Array
+    inv_scale: Array
 
-    def take(self, columns: Array) -> "Frame":
+    def take(self, columns: Array) -> "Scaling":
         kept = np.append(columns, -1)
-        return Frame(self.centre[kept], self.unit[kept])
+        return Scaling(self.centre[kept], self.inv_scale[kept])
 
 
 class Moments(NamedTuple):
-    """Weighted sums of the columns and of their squares, and their largest squares, all in a frame."""
+    """Weighted sums of the columns and of their squares, and their largest squares, all in a scaling."""
 
     total: float
     sums: Array
     squares: Array
-    span: Array
+    max_squares: Array
 
     def combined(self, other: "Moments") -> "Moments":
         sums = self.total + other.total, self.sums + other.sums, self.squares + other.squares
-        return Moments(*sums, np.maximum(self.span, other.span))
+        return Moments(*sums, np.maximum(self.max_squares, other.max_squares))
 
 
 class Features(ABC):
@@ -128,19 +128,19 @@ class Features(ABC):
         """`out + residuals.T @ X`, in place unless `out` is None. `residuals` has one column, or whole panels."""
 
     @abstractmethod
-    def in_frame(self, rows: Array | slice, frame: Frame) -> Any:
-        """These rows as the frame sees them, with the intercept's column: a NumPy array, or a SciPy CSR array."""
+    def scaled_rows(self, rows: Array | slice, scaling: Scaling) -> Any:
+        """These rows after scaling, with the intercept's column: a NumPy array, or a SciPy CSR array."""
 
     @abstractmethod
-    def moments(self, weighted_blocks: Iterator[tuple[Self, Array]], frame: Frame) -> Moments:
+    def moments(self, weighted_blocks: Iterator[tuple[Self, Array]], scaling: Scaling) -> Moments:
         """The moments over blocks of this kind and width, each with its row weights."""
 
     @abstractmethod
-    def squared_row_norms(self, frame: Frame) -> Array:
-        """Each row's squared length in the frame."""
+    def squared_row_norms(self, scaling: Scaling) -> Array:
+        """Each row's squared length after scaling."""
 
     @abstractmethod
-    def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
+    def add_gram(self, rows: Array, weight: Array, scaling: Scaling, gram: Array, max_squares: Array) -> None:
         """Add the weighted Gram matrix of these rows to the upper triangle of `gram`, which comes from `new_grams`."""
 
 
@@ -155,28 +155,28 @@ def aligned_zeros(rows: int, columns: int) -> Array:
     return np.ndarray((rows, columns), buffer=room, offset=-room.ctypes.data % 64)
 
 
-def new_grams(count: int, frame: Frame) -> Array:
-    size = padded(len(frame.unit))
+def new_grams(count: int, scaling: Scaling) -> Array:
+    size = padded(len(scaling.inv_scale))
     return aligned_zeros(count * size, size).reshape(count, size, size)
 
 
-def finish_grams(grams: Array, frame: Frame) -> Array:
+def finish_grams(grams: Array, scaling: Scaling) -> Array:
     """The symmetric matrices, from their padded upper triangles."""
-    size = len(frame.unit)
+    size = len(scaling.inv_scale)
     upper = grams[:, :size, :size]
     grams = np.where(_upper_triangle(size), upper, upper.transpose(0, 2, 1))
-    which, columns = is_constant(grams.diagonal(0, 1, 2)[:, :-1], grams[:, -1, -1:], frame).nonzero()
+    which, columns = is_constant(grams.diagonal(0, 1, 2)[:, :-1], grams[:, -1, -1:], scaling).nonzero()
     if len(which):
         grams[which, columns] = grams[which, :, columns] = 0
     return grams
 
 
-def is_constant(squares: Array, total: Array | float, frame: Frame) -> Array:
-    """Whether columns vary only by rounding, given their weighted squares in the frame and the total weight.
+def is_constant(squares: Array, total: Array | float, scaling: Scaling) -> Array:
+    """Whether columns vary only by rounding, given their weighted squares after scaling and the total weight.
 
-    Only those can whose unit is the inverse of their centre, which is how a frame scales a column that it found flat.
+    Only those can whose scale is their centre, which is the scale that a column gets if it looks constant.
     """
-    flat = np.abs(np.abs(frame.centre[:-1] * frame.unit[:-1]) - 1) < 1e-15
+    flat = np.abs(np.abs(scaling.centre[:-1] * scaling.inv_scale[:-1]) - 1) < 1e-15
     return flat & (squares < total * CONSTANT**2)
 
 

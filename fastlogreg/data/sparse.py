@@ -9,7 +9,7 @@ from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.passes import CALL_WORK
 from fastlogreg_kernels.threads import map_shares
 
-from .features import Array, Features, Frame, Moments, aligned_zeros, middle
+from .features import Array, Features, Moments, Scaling, aligned_zeros, middle
 
 FAR_FROM_ZERO = 100  # a column is centred only if its values lie this many times their spread from zero
 
@@ -143,12 +143,12 @@ class Sparse(Features):
             compiled.add_transposed_csr(*self.parts, residuals, out.T)
         return out
 
-    def in_frame(self, rows: Array | slice, frame: Frame) -> sp.csr_array:
-        X = Sparse.of(self.to_scipy()[rows])._centred(frame).to_scipy()
+    def scaled_rows(self, rows: Array | slice, scaling: Scaling) -> sp.csr_array:
+        X = Sparse.of(self.to_scipy()[rows])._centred(scaling).to_scipy()
         ends, last = X.indptr[1:], self.shape[1]
         data, indices = np.insert(X.data.astype(np.float64), ends, 1), np.insert(X.indices, ends, last)
         indptr = X.indptr + np.arange(len(X.indptr))
-        return sp.csr_array((data * frame.unit[indices], indices, indptr), (len(ends), last + 1))
+        return sp.csr_array((data * scaling.inv_scale[indices], indices, indptr), (len(ends), last + 1))
 
     def squared_lengths(self, n_threads: int) -> Array:
         (data, _, indptr), out = self.parts, np.empty(self.shape[0])
@@ -183,30 +183,30 @@ class Sparse(Features):
                 )
         return mismatch
 
-    def moments(self, weighted_blocks: Iterator[tuple["Sparse", Array]], frame: Frame) -> Moments:
+    def moments(self, weighted_blocks: Iterator[tuple["Sparse", Array]], scaling: Scaling) -> Moments:
         total, out = 0.0, np.zeros((self.shape[1], 4))
-        out[:, 3] = frame.unit[:-1]
+        out[:, 3] = scaling.inv_scale[:-1]
         for block, weight in weighted_blocks:
-            compiled.moments_csr(*block._centred(frame).parts, weight, out)
+            compiled.moments_csr(*block._centred(scaling).parts, weight, out)
             total += weight.sum()
         return Moments(total, *out[:, :3].T.copy())
 
-    def squared_row_norms(self, frame: Frame) -> Array:
-        out = np.full(self.shape[0], frame.unit[-1] ** 2)
-        compiled.row_norms_csr(*self._centred(frame).parts, frame.unit, out)
+    def squared_row_norms(self, scaling: Scaling) -> Array:
+        out = np.full(self.shape[0], scaling.inv_scale[-1] ** 2)
+        compiled.row_norms_csr(*self._centred(scaling).parts, scaling.inv_scale, out)
         return out
 
-    def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
+    def add_gram(self, rows: Array, weight: Array, scaling: Scaling, gram: Array, max_squares: Array) -> None:
         source = self
-        if frame.centre.any():
-            source, rows = self.take(rows)._centred(frame), np.arange(len(rows))
-        compiled.gram_csr(*source.parts, rows, weight, frame.unit, gram, span)
+        if scaling.centre.any():
+            source, rows = self.take(rows)._centred(scaling), np.arange(len(rows))
+        compiled.gram_csr(*source.parts, rows, weight, scaling.inv_scale, gram, max_squares)
 
-    def _centred(self, frame: Frame) -> "Sparse":
-        """Minus the frame's centre, which is zero but for the odd column such as a timestamp."""
-        if not frame.centre.any():
+    def _centred(self, scaling: Scaling) -> "Sparse":
+        """Minus the scaling's centre, which is zero but for the odd column such as a timestamp."""
+        if not scaling.centre.any():
             return self
-        centres = sp.csr_array(frame.centre[None, :-1])[np.zeros(self.shape[0], int)]
+        centres = sp.csr_array(scaling.centre[None, :-1])[np.zeros(self.shape[0], int)]
         return Sparse.of(self.to_scipy() - centres)
 
     def _positions(self, columns: Array) -> Array:

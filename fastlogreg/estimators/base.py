@@ -29,13 +29,14 @@ from ..data.tables.table import Name, Table, is_table
 from ..parameters import Rule
 from . import pickles
 from .absent import certain_params
+from .deploy import DeployMixin
 from .prediction import Output, labels, log_probabilities, predict, scores
 
 Columns = TypeVar("Columns", Features, Table)
 Encoder = Callable[[Table, Schema], Features]
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator):
+class LinearClassifier(DeployMixin, ClassifierMixin, BaseEstimator):
     """A fitted model holds only arrays and built-in values, so that its pickle outlives this code."""
 
     _rules: ClassVar[dict[str, Rule]]
@@ -105,15 +106,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "coef_")
         self.coef_ = self._params()[:, :-1].copy()
         return self
-
-    def to_sklearn(self) -> Any:
-        """A fitted scikit-learn model with the same predictions: a Pipeline if the columns need encoding."""
-        from ..export import to_sklearn  # here, since few need scikit-learn's encoders loaded
-
-        check_is_fitted(self, "coef_")
-        if self._has_offset:
-            raise ValueError("This model was fitted with an offset, which scikit-learn's models cannot take.")
-        return to_sklearn(self, self._schema)
 
     def __getstate__(self) -> pickles.State:
         return pickles.marked(super().__getstate__())

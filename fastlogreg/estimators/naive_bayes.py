@@ -9,7 +9,7 @@ from fastlogreg_kernels.threads import thread_count
 
 from ..data import Array, Block
 from ..data.inputs import as_dataset, as_features, refuse_non_finite
-from ..solvers.problem import pilot_frame
+from ..solvers.problem import pilot_scaling
 
 
 def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:
@@ -23,8 +23,8 @@ def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:
     if len(classes) != 2:
         raise ValueError(f"naive_bayes_weights needs two classes, but y has {len(classes)}.")
     with np.errstate(all="ignore"):
-        centre, unit = frame = pilot_frame(data)
-        first, second = (data.moments(frame, partial(Block.in_class, label=label)) for label in (0, 1))
+        centre, inv_scale = scaling = pilot_scaling(data)
+        first, second = (data.moments(scaling, partial(Block.in_class, label=label)) for label in (0, 1))
         mean0, mean1 = first.sums / first.total, second.sums / second.total
         squares = first.squares + second.squares
         variance = (squares - mean0 * first.sums - mean1 * second.sums) / data.total_weight
@@ -34,5 +34,5 @@ def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:
     for j in np.flatnonzero(flat & ~np.isclose(mean0, mean1, rtol=1e-9, atol=0))[:1]:
         raise ValueError(f"Column {j} varies only between the classes, so its weight would be infinite.")
     slope = np.divide(mean1 - mean0, variance, out=np.zeros(len(flat)), where=~flat)
-    coef = slope * unit[:-1]
+    coef = slope * inv_scale[:-1]
     return coef, float(np.log(second.total / first.total) - slope @ (mean0 + mean1) / 2 - coef @ centre[:-1])

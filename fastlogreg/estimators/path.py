@@ -16,10 +16,10 @@ from ..data.tables.gaps import to_zero_filled
 from ..data.tables.schema import term_names
 from ..solvers import Fit, Settings, Status
 from ..solvers.blas import single_threaded_blas
-from ..solvers.goal import Watcher
 from ..solvers.grid import strength_range
 from ..solvers.path import solve_path
 from ..solvers.problem import Problem
+from ..solvers.stopping import Watcher
 from .logistic import LogisticRegression
 from .outcome import warn_about
 

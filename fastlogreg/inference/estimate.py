@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from ..data import Array, Frame
+from ..data import Array, Scaling
 from ..data.tables.gaps import means_of, to_zero_filled
 from ..data.tables.schema import Schema
 from ..solvers.curvature.cholesky import dependent_columns
@@ -54,10 +54,10 @@ def classify_terms(objective: Objective, gram: Array, at_bounds: Array, schema: 
 
     Every term of a linear dependence is marked, not only its last: the data determine none of them.
     """
-    unit, lengths = objective.frame.unit, gram.diagonal()
+    inv_scale, lengths = objective.scaling.inv_scale, gram.diagonal()
     unbound = np.setdiff1d(np.arange(len(gram)), at_bounds)
     dependent = unbound[dependent_columns(gram[np.ix_(unbound, unbound)])]
-    free = np.setdiff1d(unbound[unit[unbound] > 0], dependent)
+    free = np.setdiff1d(unbound[inv_scale[unbound] > 0], dependent)
     marks = np.full(len(gram), "", object)
     marks[at_bounds], marks[dependent] = AT_BOUND, CONSTANT
     if len(dependent := dependent[lengths[dependent] > 0]):
@@ -66,8 +66,8 @@ def classify_terms(objective: Objective, gram: Array, at_bounds: Array, schema: 
         unseen[range(len(dependent)), dependent] = 1
         shares = np.abs(unseen) * np.sqrt(lengths / lengths[dependent, None])
         involved = shares > 1e-6
-        # The frame's intercept is at the centre of the data, and the user's is at zero.
-        parts = unseen * involved * np.append(-(objective.frame.centre * unit)[:-1], 1)
+        # The scaling's intercept is at the centre of the data, and the user's is at zero.
+        parts = unseen * involved * np.append(-(objective.scaling.centre * inv_scale)[:-1], 1)
         involved[:, -1] = np.abs(parts.sum(axis=1)) > 1e-7 * np.abs(parts).sum(axis=1)
         varies = involved[:, :-1].sum(axis=1) > 1
         marks[involved[varies].any(axis=0)] = COLLINEAR
@@ -81,16 +81,16 @@ def constant_terms(objective: Objective, free: Array) -> Array:
 
     Without an intercept, a constant column or a full set of levels stands in for one, and so is in the null model.
     """
-    centre, unit = objective.frame
-    constant = np.zeros(len(unit))
-    if unit[-1]:
+    centre, inv_scale = objective.scaling
+    constant = np.zeros(len(inv_scale))
+    if inv_scale[-1]:
         constant[-1] = 1
     elif len(free):
-        gram = objective.data.gram(Frame(centre, np.append(unit[:-1], 1)))
+        gram = objective.data.gram(Scaling(centre, np.append(inv_scale[:-1], 1)))
         square, sums, total = gram[np.ix_(free, free)], gram[free, -1], gram[-1, -1]
         theta = np.linalg.solve(square, sums)
         if total - sums @ theta < 1e-11 * total:
-            constant[free] = theta * unit[free] * (theta**2 * square.diagonal() > 1e-14 * total)
+            constant[free] = theta * inv_scale[free] * (theta**2 * square.diagonal() > 1e-14 * total)
     return constant
 
 

@@ -91,7 +91,7 @@ def _polish(
         step.ravel()[unknowns] = -cov @ grad
         if previous == np.inf:
             check_gap(grad @ cov @ grad / 2, point.value, objective.shape[0] * objective.n_columns, record)
-        theta, move = point.theta + step, (np.abs(step) * hessian.span).max()
+        theta, move = point.theta + step, (np.abs(step) * hessian.max_abs).max()
         if move <= SETTLED or previous / 2 < move < 0.01:  # the second is rounding, on nearly collinear columns
             return theta, point, cov
         point, previous = objective.evaluate(theta, InferenceAccumulator(objective, theta, power)), move

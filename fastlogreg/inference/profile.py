@@ -9,8 +9,8 @@ from ..data.tables.encoding import schema_of
 from ..data.tables.gaps import to_zero_filled
 from ..solvers import Status
 from ..solvers.firth import FirthObjective, minimize
-from ..solvers.goal import Goal
 from ..solvers.objective import Point
+from ..solvers.stopping import StoppingCriterion
 from .estimate import Estimate, classify_terms, constant_terms, contrasts, in_own_units, terms_at_bounds
 from .likelihood import check_gap, check_value
 from .request import FitRecord, Request
@@ -32,7 +32,7 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     check_gap(best.grad @ best.statistics @ best.grad / 2, best.value, len(free), record)
 
     schema = schema_of(data.features)
-    marks = classify_terms(loss, data.gram(loss.frame), terms_at_bounds(params, None), schema)[1]
+    marks = classify_terms(loss, data.gram(loss.scaling), terms_at_bounds(params, None), schema)[1]
     # Row j turns the free entries of theta into coefficient j.
     readers = to_zero_filled(loss.to_params(objective.whole(np.eye(len(free)))), schema).T
     conf_int = p_value = None
@@ -44,7 +44,7 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
             ]
             p_value[0, j] = chdtrc(1, _ratio(best, _held_at(objective, best, readers[[j]], np.zeros(1))))
     constant = constant_terms(loss, free)
-    slopes = contrasts(constant[free] / loss.frame.unit[free])
+    slopes = contrasts(constant[free] / loss.scaling.inv_scale[free])
     return Estimate(
         params,
         in_own_units(loss, best.statistics, free, 1),
@@ -79,7 +79,9 @@ def _held_at(objective: FirthObjective, point: Point, held: Array, values: Array
         if not trial.value <= point.value + abs(point.grad @ jump) + 2 * force @ distance + 2:
             share /= 2
             continue
-        point, status = minimize(objective, trial, Goal(1e-9, 1e-9 + 1e-15 * trial.value, max_iter=500), held)
+        point, status = minimize(
+            objective, trial, StoppingCriterion(1e-9, 1e-9 + 1e-15 * trial.value, max_iter=500), held
+        )
         if status is not Status.CONVERGED:
             break
         if share == 1:
@@ -91,17 +93,17 @@ def _held_at(objective: FirthObjective, point: Point, held: Array, values: Array
 def _limit(objective: FirthObjective, best: Point, reader: Array, z: float) -> float:
     """The coefficient at which the signed root of the likelihood ratio is `z`, by Newton's method in a bracket."""
     centre, scale = reader @ best.theta, z * np.sqrt(reader @ best.statistics @ reader)
-    point, inside, outside, reach = best, 0.0, np.inf, 1.0  # in widths of Wald's interval
+    point, inside, outside, distance = best, 0.0, np.inf, 1.0  # in widths of Wald's interval
     for _ in range(MAX_STEPS):
-        found = _held_at(objective, point, reader[None], np.array([centre + scale * reach]))
+        found = _held_at(objective, point, reader[None], np.array([centre + scale * distance]))
         if found is None or np.isnan(_ratio(best, found)):
             break
         point, root, across = found, np.sqrt(_ratio(best, found)), reader @ found.statistics
         slope = scale * (across @ point.grad) / (across @ reader) / root
-        inside, outside = (reach, outside) if root < abs(z) else (inside, reach)
+        inside, outside = (distance, outside) if root < abs(z) else (inside, distance)
         step = (abs(z) - root) / slope
-        if abs(step) < 1e-4 * reach:
-            return centre + scale * (reach + step)
-        trusted = inside < reach + step < min(outside, 3 * reach)
-        reach = reach + step if trusted else min((inside + outside) / 2, 3 * reach)
+        if abs(step) < 1e-4 * distance:
+            return centre + scale * (distance + step)
+        trusted = inside < distance + step < min(outside, 3 * distance)
+        distance = distance + step if trusted else min((inside + outside) / 2, 3 * distance)
     return np.nan

@@ -34,13 +34,13 @@ class InferenceAccumulator:
     """The exact Hessian and, if `power` is not zero, the sandwich's meat with weights raised to that power."""
 
     def __init__(self, objective: Objective, theta: Array, power: int) -> None:
-        self.curvature, self.frame, self.power = HessianAccumulator(objective, 1, None), objective.frame, power
+        self.curvature, self.scaling, self.power = HessianAccumulator(objective, 1, None), objective.scaling, power
         self.params = objective.to_params(theta)
         self.pairs = list(combinations_with_replacement(range(len(theta)), 2)) if power else []
         self.effort, self.min_rows = self.curvature.effort * (1 + bool(power)), self.curvature.min_rows
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Any, Array, Array, Array]:
-        grams = new_grams(2 * len(self.pairs), self.frame)  # of the positive products, then of the negative
+        grams = new_grams(2 * len(self.pairs), self.scaling)  # of the positive products, then of the negative
         counts, offsets = np.zeros(3, np.int64), np.zeros(len(self.params))
 
         def visit(block: Block, row_curvature: Array) -> tuple[Block, Array]:
@@ -55,18 +55,18 @@ class InferenceAccumulator:
         return self.curvature.collect(visit(*pair) for pair in blocks), grams, counts, offsets
 
     def _add_meat(self, block: Block, grams: Array) -> None:
-        errors, span = _residuals(block, self.params), np.zeros(len(self.frame.unit))
+        errors, max_squares = _residuals(block, self.params), np.zeros(len(self.scaling.inv_scale))
         for pair, (a, b) in enumerate(self.pairs):
             product = errors[a] * errors[b] * (block.weight**self.power if len(block.weight) else 1)
             for gram, signed in zip(grams[pair :: len(self.pairs)], (product, -product), strict=True):
                 if len(rows := np.flatnonzero(signed > 0)):
-                    block.features.add_gram(rows, signed[rows], self.frame, gram, span)
+                    block.features.add_gram(rows, signed[rows], self.scaling, gram, max_squares)
 
     def finish(self, found: tuple[Any, Array, Array, Array]) -> Sums:
         curvature, grams, (n_rows, n_weights, n_offsets), offsets = found
         meat = None
         if self.power:
-            positive, negative = np.split(finish_grams(grams, self.frame), 2)
+            positive, negative = np.split(finish_grams(grams, self.scaling), 2)
             blocks: Array = np.empty(self.params.shape * 2)
             for (a, b), gram in zip(self.pairs, positive - negative, strict=True):
                 blocks[a, :, b] = blocks[b, :, a] = gram
@@ -83,15 +83,17 @@ def cluster_meat(objective: Objective, theta: Array, groups: Array) -> tuple[Arr
     data, size = objective.data, objective.shape[1]
     order = np.argsort(groups, kind="stable")
     order = order[data.weight[order] > 0] if len(data.weight) else order
-    # Scores under the unit vectors are the rows as the frame sees them, whatever the storage.
+    # Scores under the unit vectors are the rows after scaling, whatever the storage.
     params, axes = (objective.to_params(part) for part in (theta, np.eye(size)))
     meat, unfinished, last, n_groups = np.zeros((theta.size, theta.size)), np.zeros(theta.size), -1, 0
     for rows in np.array_split(order, 1 + len(order) * theta.size // CLUSTER_VALUES):
         weight, offset = (part[rows] if len(part) else part for part in (data.weight, data.offset))
         block = Block(data.features.take(rows).block(slice(0, len(rows))), data.y[rows], weight, offset, 0)
-        in_frame = np.empty((len(rows), size))
-        block.features.scores(axes, in_frame)
-        gradients = (block.weighted(_residuals(block, params)).T[:, :, None] * in_frame[:, None]).reshape(len(rows), -1)
+        scaled_rows = np.empty((len(rows), size))
+        block.features.scores(axes, scaled_rows)
+        gradients = (block.weighted(_residuals(block, params)).T[:, :, None] * scaled_rows[:, None]).reshape(
+            len(rows), -1
+        )
         ends = np.flatnonzero(np.diff(groups[rows], prepend=last))
         sums = np.add.reduceat(np.vstack((unfinished, gradients)), np.append(0, ends + 1))
         meat += sums[:-1].T @ sums[:-1]

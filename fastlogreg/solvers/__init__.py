@@ -5,7 +5,7 @@
 """
 
 from .fit import Fit, fit
-from .goal import DEFAULT_TOL, Status
 from .problem import Settings
+from .stopping import DEFAULT_TOL, Status
 
 __all__ = ["DEFAULT_TOL", "Fit", "Settings", "Status", "fit"]

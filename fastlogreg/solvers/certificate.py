@@ -13,11 +13,11 @@ import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 
-from ..data import Array, Block, Dataset, Features, Frame
+from ..data import Array, Block, Dataset, Features, Scaling
 from ..data.dataset import most_rows, residuals_of, transposed_product
 from ..data.sampling import thin
 from .costs import NEWTON_UNKNOWNS, pass_work, system_work
-from .curvature.system import Model, NewtonSystem, model_of, tilted
+from .curvature.system import NewtonSystem, Probabilities, probabilities_at, tilted
 from .objective import EPSILON, Objective, Point
 from .penalty import MANY_ACTIVE
 
@@ -30,7 +30,7 @@ REFINEMENTS = 5  # of a solve, against the residual that the rows give
 
 class Certificate(NamedTuple):
     gap: float  # a bound on the objective minus its infimum, in units of the summed loss
-    criterion: float  # what the stop rests on: `gap`, except under L1 with too many active columns for a Hessian
+    optimality: float  # what the stop rests on: `gap`, except under L1 with too many active columns for a Hessian
     divergence: float = inf  # the rows' part of the gap
     attained: bool = False  # whether it also shows that no direction lowers the loss without end
     step: Array | None = None  # Newton's, scaled to all the rows, if it promises a gain
@@ -42,7 +42,9 @@ def relative_gap(gap: float, value: float) -> float:
     return gap / (value - gap) if gap < value else inf
 
 
-def certify(objective: Objective, point: Point, limit: float, budget: float, dual: Model | None = None) -> Certificate:
+def certify(
+    objective: Objective, point: Point, limit: float, budget: float, dual: Probabilities | None = None
+) -> Certificate:
     """The tightest bound found, trying until one is within `limit` or the next would cost more than `budget`.
 
     `point` must be evaluated in float64. `dual` offers probabilities to try first, for data in memory.
@@ -50,12 +52,12 @@ def certify(objective: Objective, point: Point, limit: float, budget: float, dua
     search = _Search(objective, point, limit, budget)
     if dual is not None:
         search.try_dual(dual)
-    if not search.best.criterion <= limit and (dual is None or budget == inf or search.required[:, :-1].any()):
+    if not search.best.optimality <= limit and (dual is None or budget == inf or search.required[:, :-1].any()):
         search.run()
-    if not search.best.criterion <= limit and budget == inf:
+    if not search.best.optimality <= limit and budget == inf:
         search.run_without_settled_pairs()
     floor = objective.resolution(point)
-    return search.best._replace(gap=max(search.best.gap, floor), criterion=max(search.best.criterion, floor))
+    return search.best._replace(gap=max(search.best.gap, floor), optimality=max(search.best.optimality, floor))
 
 
 class _Search:
@@ -63,11 +65,11 @@ class _Search:
 
     def __init__(self, objective: Objective, point: Point, limit: float, budget: float) -> None:
         self.objective, self.point, self.limit, self.budget = objective, point, limit, budget
-        self.model, self.best = model_of(objective.to_params(point.theta)), Certificate(inf, inf)
+        self.model, self.best = probabilities_at(objective.to_params(point.theta)), Certificate(inf, inf)
         penalty = objective.penalty
-        self.interior = penalty.is_interior(point.theta) & (objective.frame.unit > 0)
+        self.interior = penalty.is_interior(point.theta) & (objective.scaling.inv_scale > 0)
         self.required = self.interior & (penalty.l2 == 0)  # whose gaps are of the first order, or endless
-        self.shift = np.abs(objective.frame.centre * objective.frame.unit)
+        self.shift = np.abs(objective.scaling.centre * objective.scaling.inv_scale)
         many = np.count_nonzero(self.required & ~penalty.free) > MANY_ACTIVE
         self.by_kkt = many and not self._affordable(self.required)
         if self.by_kkt:
@@ -82,14 +84,14 @@ class _Search:
         sample, by_leverage = data.some_rows(size), False
         for _ in range(8):
             found, gaps, system = self._correct(sample, unknowns)
-            if found.criterion <= self.limit:
+            if found.optimality <= self.limit:
                 return
             settled = found.divergence + gaps[unknowns].sum()
             if settled <= self.limit / 2 and ((wider := self._widened(unknowns, gaps)) != unknowns).any():
                 unknowns = wider
                 if (size := self._sample_size(unknowns)) > 2 * len(sample.y) and sample is not data:
                     sample, by_leverage = data.some_rows(size), False
-            elif sample is data or (settled <= self.limit / 2 and found.criterion > 2 * self.limit):
+            elif sample is data or (settled <= self.limit / 2 and found.optimality > 2 * self.limit):
                 return  # more rows cannot help the unknowns that are left out
             elif self._affordable(unknowns, n) and (by_leverage or not data.in_memory or 8 * size > n):
                 sample = data
@@ -114,17 +116,17 @@ class _Search:
             return block.features, np.ascontiguousarray(block.weighted(residuals_of(model(block), block.y).T).T)
 
         raw = data.sum(lambda blocks: transposed_product(map(with_residuals, blocks)), 2, 1, most_rows(len(theta)))
-        grad = self.objective.in_frame(raw) + self.objective.penalty.l2 * theta
+        grad = self.objective.scaled_gradient(raw) + self.objective.penalty.l2 * theta
         search, dropped = _Search(self.objective, Point(theta, value, grad), 0.98 * self.limit, inf), 0.02 * self.limit
         search.model = model
         search.run()
-        if (found := search.best).criterion + dropped < self.best.criterion:
-            self.best = Certificate(found.gap + dropped, found.criterion + dropped, found.divergence + dropped)
+        if (found := search.best).optimality + dropped < self.best.optimality:
+            self.best = Certificate(found.gap + dropped, found.optimality + dropped, found.divergence + dropped)
 
-    def try_dual(self, dual: Model) -> None:
+    def try_dual(self, dual: Probabilities) -> None:
         """Bound the gap at given probabilities, once they are tilted to meet the intercepts' constraints. One pass."""
         objective, data, (theta, value) = self.objective, self.objective.data, (self.point.theta, self.point.value)
-        step = _intercept_step(data, dual) * objective.frame.unit[-1]
+        step = _intercept_step(data, dual) * objective.scaling.inv_scale[-1]
 
         def collect(blocks: Iterator[Block]) -> tuple[Array, Array]:
             totals = np.zeros(2)  # the entropy with the offsets' term, and the squared residuals
@@ -141,14 +143,14 @@ class _Search:
             return transposed_product(map(with_residuals, blocks)), totals
 
         raw, (entropy, squares) = data.sum(collect, len(theta), 1, most_rows(len(theta)))
-        grad = objective.in_frame(raw)
+        grad = objective.scaled_gradient(raw)
         if (np.abs(grad[:, -1]) <= EPSILON * objective.n_rows * squares**0.5).all():
             grad[:, -1] = 0
         loss = value - objective.penalty.value(theta)
         divergence = loss - entropy - np.vdot(grad, theta)
         divergence = max(float(divergence), 0) + 1e-13 * value  # it is a difference of rounded sums
-        _, gap, criterion = self._gaps(grad + objective.penalty.l2 * theta)
-        self._keep(Certificate(divergence + gap, divergence + criterion, divergence, True))
+        _, gap, optimality = self._gaps(grad + objective.penalty.l2 * theta)
+        self._keep(Certificate(divergence + gap, divergence + optimality, divergence, True))
 
     def _correct(self, sample: Dataset, unknowns: Array) -> tuple[Certificate, Array, NewtonSystem]:
         """The bound from a Newton step in `unknowns` on these rows, with each unknown's gap there."""
@@ -169,7 +171,7 @@ class _Search:
             grad = self.point.grad + change[0]
             residual = penalty.subgradient(best, grad + penalty.l2 * step)
             met = seen & (np.abs(residual) <= noise)
-            gaps, gap, criterion = self._gaps(grad - residual * met)
+            gaps, gap, optimality = self._gaps(grad - residual * met)
             needless = not gaps[moving & ~met].sum() > 0.1 * max(self.limit, divergence)
             if needless or attempt == REFINEMENTS:
                 break
@@ -182,17 +184,17 @@ class _Search:
         # Far from zero, the gradient's rounding can hide a real gain, so it counts towards the gap.
         far = unknowns & (self.shift > FAR)
         hidden = float(((4 * noise / n**0.5) ** 2 / (2 * system.diagonal))[far].sum()) if far.any() else 0.0
-        gap, criterion = gap + hidden, criterion + hidden
+        gap, optimality = gap + hidden, optimality + hidden
         attained = gap < inf and not cut and not (weak & penalty.free).any()
         share = sample.total_weight / self.objective.data.total_weight
         newton = share * step if gap == inf or share * divergence > self.limit or share == 1 else None
         columns = weak.any(axis=0) & (system.matrix is not None)
-        found = Certificate(divergence + gap, divergence + criterion, divergence, attained, newton, columns)
+        found = Certificate(divergence + gap, divergence + optimality, divergence, attained, newton, columns)
         self._keep(found)
         return found, gaps, system
 
     def _keep(self, found: Certificate) -> None:
-        best = found if found.criterion < self.best.criterion else self.best
+        best = found if found.optimality < self.best.optimality else self.best
         self.best = best._replace(step=found.step, weak=found.weak)
 
     def _gaps(self, grad: Array) -> tuple[Array, float, float]:
@@ -239,9 +241,9 @@ class _Search:
 
     def _leverage_sample(self, size: int, system: NewtonSystem) -> Dataset:
         """About `size` rows, with all those that hold a column or a class which the last sample hardly saw."""
-        data, model, (centre, unit) = self.objective.data, self.model, self.objective.frame
+        data, model, (centre, inv_scale) = self.objective.data, self.model, self.objective.scaling
         diagonal = system.curvature.mean(axis=0) + self.objective.penalty.l2
-        frame = Frame(centre, unit * system.unknowns.any(axis=0) * (diagonal + 1e-200) ** -0.5)
+        scaling = Scaling(centre, inv_scale * system.unknowns.any(axis=0) * (diagonal + 1e-200) ** -0.5)
         share, rarity = size / len(data.y), data.total_weight / data.class_totals / len(data.class_totals)
 
         def draw(blocks: Iterator[Block]) -> list[Array]:
@@ -249,7 +251,7 @@ class _Search:
             for block in blocks:
                 proba = model(block)
                 curvature = block.weighted((proba * (1 - proba) + EPSILON * proba) @ rarity)
-                leverage = np.fmin(curvature * block.features.squared_row_norms(frame), 1)
+                leverage = np.fmin(curvature * block.features.squared_row_norms(scaling), 1)
                 drawn = thin(leverage, leverage[:0], share * len(proba), 0.25, block.start)[0]
                 rows.append(block.start + np.union1d(drawn, np.flatnonzero(leverage == 1)))
             return rows
@@ -262,7 +264,7 @@ class _Search:
         )
 
 
-def _intercept_step(data: Dataset, dual: Model) -> Array:
+def _intercept_step(data: Dataset, dual: Probabilities) -> Array:
     """The move of the scores after which these probabilities add up to each class's total, to first order."""
     n_classes, size = len(data.class_totals), most_rows(data.n_scores)
     hessian, excess = np.zeros((n_classes, n_classes)), np.zeros(data.n_scores)

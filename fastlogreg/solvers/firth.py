@@ -20,9 +20,9 @@ from .curvature.hessian import HessianAccumulator
 from .curvature.secants import Secants
 from .fit import Fit
 from .fit import fit as ordinary_fit
-from .goal import Goal, Status, Watcher
 from .objective import Point
 from .problem import Problem, Settings
+from .stopping import Status, StoppingCriterion, Watcher
 
 MAX_TERMS = 1000  # a pass costs the square of the number of terms, for each row
 LONGEST_STEP = 5.0  # in scores, for a typical row
@@ -36,9 +36,9 @@ class FirthObjective:
 
     def __init__(self, data: Dataset, fit_intercept: bool) -> None:
         self.loss = Problem(data, Settings(0.0, fit_intercept=fit_intercept)).objective(0.0)
-        gram = data.gram(self.loss.frame)
+        gram = data.gram(self.loss.scaling)
         self.collinear = dependent_columns(gram)
-        self.free = np.setdiff1d(np.flatnonzero(self.loss.frame.unit), self.collinear)
+        self.free = np.setdiff1d(np.flatnonzero(self.loss.scaling.inv_scale), self.collinear)
         self._square = np.ix_(self.free, self.free)
         self._ceiling = 0.5 * np.linalg.slogdet(gram[self._square] / 4)[1]
 
@@ -50,7 +50,7 @@ class FirthObjective:
 
     def penalised_log_likelihood(self, value: float) -> float:
         """In the data's own units, as other packages report it."""
-        return self._ceiling - value - np.log(self.loss.frame.unit[self.free]).sum()
+        return self._ceiling - value - np.log(self.loss.scaling.inv_scale[self.free]).sum()
 
     def evaluate(self, theta: Array) -> Point:
         """Two passes: one for the information matrix, and one for each row's leverage under it."""
@@ -61,11 +61,11 @@ class FirthObjective:
             return Point(theta, np.inf, theta)
         whitener = dtrtri(root, lower=True)[0]
         params = self.loss.to_params(self.whole(np.vstack((theta, whitener))))
-        pull = self.loss.data.sum(partial(_pull, params), len(params), 1, most_rows(len(params)))
-        return Point(theta, value, plain.grad[0, self.free] + root @ pull, whitener.T @ whitener)
+        adjustment = self.loss.data.sum(partial(_score_adjustment, params), len(params), 1, most_rows(len(params)))
+        return Point(theta, value, plain.grad[0, self.free] + root @ adjustment, whitener.T @ whitener)
 
 
-def _pull(params: Array, blocks: Iterator[Block]) -> Array:
+def _score_adjustment(params: Array, blocks: Iterator[Block]) -> Array:
     """The penalty's gradient: the sum of leverage * (p - 1/2) * row. `params` give the score, then the whitened row."""
     total = np.zeros(len(params) - 1)
     for block in blocks:
@@ -77,7 +77,9 @@ def _pull(params: Array, blocks: Iterator[Block]) -> Array:
     return total
 
 
-def minimize(objective: FirthObjective, point: Point, goal: Goal, held: Array | None = None) -> tuple[Point, Status]:
+def minimize(
+    objective: FirthObjective, point: Point, stopping: StoppingCriterion, held: Array | None = None
+) -> tuple[Point, Status]:
     """Fisher scoring, corrected by secants for the penalty's curvature. `held @ theta` stays as it is."""
     secants = Secants(len(point.theta))
     while True:
@@ -87,13 +89,13 @@ def minimize(objective: FirthObjective, point: Point, goal: Goal, held: Array | 
             metric = metric - across.T @ np.linalg.solve(across @ held.T, across)
         step = -secants.apply(point.grad, metric.dot)
         gap = abs(float(point.grad @ step))
-        goal.record(point.value, gap)
-        if gap <= goal.wanted(point.value):
+        stopping.record(point.value, gap)
+        if gap <= stopping.wanted(point.value):
             return point, Status.CONVERGED
-        following = None if goal.exhausted else _line_search(objective, point, step, gap)
+        following = None if stopping.exhausted else _line_search(objective, point, step, gap)
         if following is None:
-            short = Status.OUT_OF_ITERATIONS if goal.exhausted else Status.STALLED
-            return point, Status.CONVERGED if gap <= goal.required(point.value) else short
+            short = Status.OUT_OF_ITERATIONS if stopping.exhausted else Status.STALLED
+            return point, Status.CONVERGED if gap <= stopping.required(point.value) else short
         secants.add(point, following)
         point = following
 
@@ -127,9 +129,9 @@ def fit(data: Dataset, settings: Settings, watch: Watcher | None = None) -> Fit:
         )
         if point.value == np.inf:
             raise ValueError("firth=True cannot start: the offsets or outliers leave some terms with no information.")
-        goal = Goal(settings.tol, max(settings.tol, 1e-6), True, settings.max_iter, watch=watch)
-        point, status = minimize(objective, point, goal)
-    return Fit(loss.to_params(objective.whole(point.theta)), status, goal.history, collinear=objective.collinear)
+        stopping = StoppingCriterion(settings.tol, max(settings.tol, 1e-6), True, settings.max_iter, watch=watch)
+        point, status = minimize(objective, point, stopping)
+    return Fit(loss.to_params(objective.whole(point.theta)), status, stopping.history, collinear=objective.collinear)
 
 
 def _check(data: Dataset) -> None:

@@ -9,12 +9,12 @@ from ..data import Array, Dataset, Sparse
 from .blas import single_threaded_blas
 from .certificate import relative_gap
 from .curvature.cholesky import dependent_columns
-from .goal import DEFAULT_TOL, Goal, Solution, Start, Status, Watcher
 from .objective import Objective
 from .problem import Problem, Settings
 from .separation import Separation
 from .solve import Verdict, solve
-from .strategy import check_solver, make_goal
+from .stopping import DEFAULT_TOL, Solution, Start, Status, StoppingCriterion, Watcher
+from .strategy import check_solver, default_stopping
 
 COMPACT_COLUMNS = 200_000  # beyond this, the coefficients of a sparse matrix outgrow a core's own cache
 FEW_CULPRITS = 8  # up to here, each column of a separating direction is tested by a refit
@@ -60,9 +60,9 @@ def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher 
         objective = Problem(data, settings).objective(settings.strength)
         check_solver(objective, settings.solver)
         objective = objective if data.in_memory else objective.with_data(data.held_whole())
-        goal = make_goal(objective, settings.tol, settings.max_iter, watch)
-        verdict = solve(objective, _warm_start(objective, start), goal, settings.solver)
-        result = as_fit(objective, verdict, goal.history)
+        stopping = default_stopping(objective, settings.tol, settings.max_iter, watch)
+        verdict = solve(objective, _warm_start(objective, start), stopping, settings.solver)
+        result = as_fit(objective, verdict, stopping.history)
         if result.separation:
             result = result._replace(separation=_fewest_columns(objective, result.separation))
         elif result.status is Status.CONVERGED and objective.penalty.absent:
@@ -75,7 +75,7 @@ def _fewest_columns(objective: Objective, separation: Separation) -> Separation:
 
     def without_others(columns: Array) -> Separation | None:
         part = objective.take_columns(np.sort(columns))
-        found = solve(part, None, Goal(DEFAULT_TOL, DEFAULT_TOL, max_iter=100), "auto").separation
+        found = solve(part, None, StoppingCriterion(DEFAULT_TOL, DEFAULT_TOL, max_iter=100), "auto").separation
         enough = found and found.n_pairs >= separation.n_pairs
         return found.widened(np.sort(columns), objective.n_columns) if found and enough else None
 
@@ -108,5 +108,5 @@ def _collinear(objective: Objective, solution: Solution) -> Array:
         return np.arange(objective.n_rows, size - 1)
     suspects = dependent_columns(solution.hessian.matrix[:size, :size])
     if len(suspects) and solution.hessian.thinning > 1:  # the rows left out may tell them apart
-        return dependent_columns(objective.data.gram(objective.frame))
+        return dependent_columns(objective.data.gram(objective.scaling))
     return suspects

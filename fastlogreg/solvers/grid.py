@@ -2,41 +2,41 @@
 
 import numpy as np
 
-from ..data import Array, Dense, Frame
-from .goal import Goal, Solution, Status
+from ..data import Array, Dense, Scaling
 from .penalty import Penalty
 from .problem import Problem
+from .stopping import Solution, Status, StoppingCriterion
 from .strategy import minimize
 
 
 def strength_range(problem: Problem) -> tuple[float, float]:
     """From where the first coefficient leaves zero (or, under L2, all are near it) to where the penalty hardly acts."""
-    data, unit = problem.data, problem.objective(1.0).penalty
+    data, penalty = problem.data, problem.objective(1.0).penalty
     moments = data.moments(_mean_centred(problem))
-    spread = moments.squares - moments.sums**2 / moments.total * problem.frame.unit[-1]
-    l1, l2 = unit.l1[:-1], unit.l2[:-1]
+    spread = moments.squares - moments.sums**2 / moments.total * problem.scaling.inv_scale[-1]
+    l1, l2 = penalty.l1[:-1], penalty.l2[:-1]
     acting = (l1 + l2 > 0) & (spread > 1e-12 * moments.squares)
     if not acting.any():
         return 1.0, 1.0 if np.isfinite(spread).all() else np.nan
     # The penalty hardly acts once a column can move scores by 10 or 20 at little cost. Among many, go by a typical one.
     least = np.median if np.count_nonzero(acting) > 1000 else np.min
     if problem.settings.l1_ratio:
-        top = (_null_slopes(problem)[acting] / l1[acting]).max() * (1 + 1e-9) or 1.0
-        return top, min(0.1 * least(np.sqrt(moments.span[acting]) / l1[acting]), 0.01 * top)
+        top = (_null_subgradients(problem)[acting] / l1[acting]).max() * (1 + 1e-9) or 1.0
+        return top, min(0.1 * least(np.sqrt(moments.max_squares[acting]) / l1[acting]), 0.01 * top)
     top = 25 * (spread[acting] / l2[acting]).sum()  # a hundred times the greatest curvature that the loss can have
-    return top, min(0.003 * least(moments.span[acting] / l2[acting]), 1e-4 * top)
+    return top, min(0.003 * least(moments.max_squares[acting] / l2[acting]), 1e-4 * top)
 
 
-def _mean_centred(problem: Problem) -> Frame:
+def _mean_centred(problem: Problem) -> Scaling:
     """The problem's own centres come from a few sampled rows. A grid must not depend on which, or on their order."""
-    centre, unit = frame = problem.frame
+    centre, inv_scale = scaling = problem.scaling
     if not problem.settings.fit_intercept:
-        return frame
-    moments = problem.data.moments(frame)
-    shift = moments.sums / moments.total / unit[:-1]
+        return scaling
+    moments = problem.data.moments(scaling)
+    shift = moments.sums / moments.total / inv_scale[:-1]
     if not isinstance(problem.data.features, Dense):  # centring would fill in the zeros
         shift[centre[:-1] == 0] = 0
-    return Frame(centre + np.append(shift, 0), unit)
+    return Scaling(centre + np.append(shift, 0), inv_scale)
 
 
 def null_model(problem: Problem) -> Solution:
@@ -51,13 +51,13 @@ def null_model(problem: Problem) -> Solution:
     fixed, none = held.penalty.l1 > 0, np.zeros(len(kept))
     bounds = (np.where(fixed, theta[0, kept], bound) for bound in (held.penalty.lower, held.penalty.upper))
     theta[:, kept], status, *_ = minimize(
-        held.with_penalty(Penalty(none, none, *bounds)), None, Goal(1e-15, max_iter=100)
+        held.with_penalty(Penalty(none, none, *bounds)), None, StoppingCriterion(1e-15, max_iter=100)
     )
     return Solution(theta, status)
 
 
-def _null_slopes(problem: Problem) -> Array:
+def _null_subgradients(problem: Problem) -> Array:
     """How hard the loss pulls each column away from the null model."""
     loss, theta = problem.objective(0.0), null_model(problem).theta
-    slopes = loss.penalty.subgradient(theta, loss.evaluate(theta).grad)
-    return np.abs(np.where(slopes * theta > 0, 0, slopes)).max(axis=0)[:-1]
+    subgrads = loss.penalty.subgradient(theta, loss.evaluate(theta).grad)
+    return np.abs(np.where(subgrads * theta > 0, 0, subgrads)).max(axis=0)[:-1]

@@ -1,6 +1,6 @@
 """The function that solvers minimise: the summed weighted loss plus a penalty.
 
-Solvers work on `theta`, the coefficients of the columns as seen in a frame where all have about the same
+Solvers work on `theta`, the coefficients of the columns as seen in a scaling where all have about the same
 size, so no solver needs to mind raw units. It has shape (scores, columns + 1), with the intercepts last.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_TABLE
 
-from ..data import Array, Block, Dataset, Frame
+from ..data import Array, Block, Dataset, Scaling
 from ..data.dataset import most_rows
 from .penalty import Penalty
 
@@ -48,15 +48,15 @@ def null_intercepts(class_totals: Array) -> Array:
 
 
 class Objective:
-    def __init__(self, data: Dataset, frame: Frame, penalty: Penalty, dtype: type = np.float64) -> None:
-        self.data, self.frame, self.penalty, self.dtype = data, frame, penalty, dtype
+    def __init__(self, data: Dataset, scaling: Scaling, penalty: Penalty, dtype: type = np.float64) -> None:
+        self.data, self.scaling, self.penalty, self.dtype = data, scaling, penalty, dtype
         self.n_rows, self.n_columns = data.features.shape
         self.shape = data.n_scores, self.n_columns + 1
         self.size = self.shape[0] * self.shape[1]
-        self._shift = frame.centre * frame.unit
+        self._shift = scaling.centre * scaling.inv_scale
 
     def with_data(self, data: Dataset, extra_l2: Array | float = 0.0) -> "Objective":
-        return Objective(data, self.frame, replace(self.penalty, l2=self.penalty.l2 + extra_l2), self.dtype)
+        return Objective(data, self.scaling, replace(self.penalty, l2=self.penalty.l2 + extra_l2), self.dtype)
 
     def with_penalty(self, penalty: Penalty) -> "Objective":
         other = Objective.__new__(Objective)
@@ -64,21 +64,21 @@ class Objective:
         return other
 
     def in_float64(self) -> "Objective":
-        return self if self.dtype == np.float64 else Objective(self.data, self.frame, self.penalty)
+        return self if self.dtype == np.float64 else Objective(self.data, self.scaling, self.penalty)
 
     def take_columns(self, columns: Array) -> "Objective":
         """The objective with all other coefficients held at zero."""
-        return Objective(self.data.take_columns(columns), self.frame.take(columns), self.penalty.take(columns))
+        return Objective(self.data.take_columns(columns), self.scaling.take(columns), self.penalty.take(columns))
 
     def to_params(self, theta: Array) -> Array:
         """Coefficients and intercepts in the data's own units, laid out as the kernels take them."""
         params = np.empty(theta.shape[::-1])
-        compiled.leave_frame(np.ascontiguousarray(theta), self.frame.unit, self._shift, params)
+        compiled.unscale_coefficients(np.ascontiguousarray(theta), self.scaling.inv_scale, self._shift, params)
         return params.T
 
     def to_theta(self, params: Array) -> Array:
-        unit = self.frame.unit
-        theta = np.divide(params, unit, out=np.zeros(self.shape), where=unit > 0)
+        inv_scale = self.scaling.inv_scale
+        theta = np.divide(params, inv_scale, out=np.zeros(self.shape), where=inv_scale > 0)
         theta[:, -1] += theta @ self._shift
         return self.balanced(self.penalty.clip(theta))
 
@@ -98,8 +98,8 @@ class Objective:
     def null_theta(self) -> Array:
         """The best model that ignores the features, when there is no offset."""
         theta = np.zeros(self.shape)
-        theta[:, -1] = null_intercepts(self.data.class_totals) * self.frame.unit[-1]
-        if len(self.data.offset) and self.frame.unit[-1]:
+        theta[:, -1] = null_intercepts(self.data.class_totals) * self.scaling.inv_scale[-1]
+        if len(self.data.offset) and self.scaling.inv_scale[-1]:
             theta[:, -1] -= self.data.offset[self.data.draw(1000)[0]].mean(axis=0)
         return self.balanced(self.penalty.clip(theta))
 
@@ -135,7 +135,7 @@ class Objective:
         effort, min_rows = (accumulator.effort, accumulator.min_rows) if accumulator else (0, 1)
         effort += 0.5 + 0.5 * n_scores
         loss, grad, statistics = self.data.sum(share, effort, min_rows, most_rows(n_scores))
-        grad = self.in_frame(grad)
+        grad = self.scaled_gradient(grad)
         value = loss + compiled.add_ridge(theta, self.penalty.l2, grad) + self.penalty.l1_value(theta)
         return Point(theta, value, grad, accumulator.finish(statistics) if accumulator else None)
 
@@ -155,8 +155,8 @@ class Objective:
         change = 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta) - old.l1_value(theta)
         return Point(theta, point.value + change, point.grad + ridge)
 
-    def in_frame(self, raw: Array, rounding: float = 4e-16) -> Array:
+    def scaled_gradient(self, raw: Array, rounding: float = 4e-16) -> Array:
         """The gradient with respect to `theta`, from that with respect to `params`."""
         grad, noise = np.empty(raw.shape), rounding * self.data.total_weight
-        compiled.enter_frame(np.ascontiguousarray(raw.T), self.frame.unit, self._shift, noise, grad)
+        compiled.scale_gradient(np.ascontiguousarray(raw.T), self.scaling.inv_scale, self._shift, noise, grad)
         return grad

@@ -15,13 +15,13 @@ from ..data import Array, Block, Features
 from ..data.dataset import probabilities, residuals_of, transposed_product
 from .costs import newton_cost
 from .fit import Fit, as_fit
-from .goal import Goal, Solution, Start, Status
 from .grid import null_model
-from .methods.working_set import FIRST_COLUMNS, pulls, with_strongest
+from .methods.working_set import FIRST_COLUMNS, gradient_ratios, with_largest
 from .objective import Objective, Point
 from .problem import Problem
 from .solve import Verdict, solve
-from .strategy import EASY_PASSES, check_solver, descend_from, make_goal, minimize
+from .stopping import Solution, Start, Status, StoppingCriterion
+from .strategy import EASY_PASSES, check_solver, default_stopping, descend_from, minimize
 
 STRETCH_SCORES = 8  # the models that one pass checks, times their classes
 
@@ -43,11 +43,11 @@ Result = tuple[Verdict, list[tuple[float, float]]]
 def _walk(whole: Problem, part: Problem, strengths: Array, trail: list[Step]) -> Iterator[Result]:
     """Solve `part`, which is `whole` or some of its columns, to the accuracy that `whole` calls for."""
     settings, last = part.settings, None
-    blank = make_goal(whole.objective(strengths[0]), settings.tol, settings.max_iter)
+    blank = default_stopping(whole.objective(strengths[0]), settings.tol, settings.max_iter)
     for strength in strengths:
-        objective, goal = part.objective(strength), replace(blank, history=[])
+        objective, stopping = part.objective(strength), replace(blank, history=[])
         if not trail:
-            verdict = solve(objective, None, goal, settings.solver, partial(_first_point, part))
+            verdict = solve(objective, None, stopping, settings.solver, partial(_first_point, part))
         else:
             theta = _extrapolate(objective, trail, strength)
             start = Start(trail[-1][1] if theta is None else theta)
@@ -56,21 +56,23 @@ def _walk(whole: Problem, part: Problem, strengths: Array, trail: list[Step]) ->
             if last and last.point and theta is None:  # the first step then needs no pass
                 point = objective.repriced(last.point, part.objective(trail[-1][0]).penalty)
                 start = start._replace(theta=point.theta, point=point)
-            verdict = solve(objective, start, goal, settings.solver, descend_from)
+            verdict = solve(objective, start, stopping, settings.solver, descend_from)
         last = verdict.solution
         trail = [*trail[-1:], (strength, last.theta)]
         # The method holds the copy of the columns.
-        yield verdict._replace(solution=last._replace(hessian=None, method=None)), goal.history
+        yield verdict._replace(solution=last._replace(hessian=None, method=None)), stopping.history
 
 
-def _first_point(problem: Problem, objective: Objective, start: Start | None, goal: Goal, solver: str) -> Solution:
+def _first_point(
+    problem: Problem, objective: Objective, start: Start | None, stopping: StoppingCriterion, solver: str
+) -> Solution:
     """Under L1 it is often the null model, whose zeros should then be exact."""
     if problem.settings.l1_ratio and (null := null_model(problem)).status is Status.CONVERGED:
         point, penalised = objective.evaluate(null.theta), objective.penalty.l1 > 0
         if np.isfinite(point.value) and not objective.penalty.subgradient(null.theta, point.grad)[:, penalised].any():
-            goal.record(point.value, 0.0)
+            stopping.record(point.value, 0.0)
             return null._replace(theta=point.theta, point=point)
-    return minimize(objective, start, goal, solver)
+    return minimize(objective, start, stopping, solver)
 
 
 def _extrapolate(objective: Objective, trail: list[Step], strength: float) -> Array | None:
@@ -89,7 +91,7 @@ def _screened(problem: Problem, strengths: Array) -> Iterator[Fit]:
     if first.solution.point is None:  # the data are not finite
         return
     trail, grads = [(strengths[0], first.solution.theta)], [(strengths[0], first.solution.point.grad)]
-    norms = np.append(np.sqrt(problem.data.canonical().moments(problem.frame).squares), 0)
+    norms = np.append(np.sqrt(problem.data.canonical().moments(problem.scaling).squares), 0)
     missed, done = np.zeros(objective.n_columns, bool), 1
     while done < len(strengths):
         ahead = strengths[done : done + max(1, STRETCH_SCORES // objective.shape[0])]
@@ -104,11 +106,11 @@ def _screened(problem: Problem, strengths: Array) -> Iterator[Fit]:
         for strength, (verdict, history), raw in zip(ahead, results, raw_grads, strict=True):
             objective, theta = problem.objective(strength), np.zeros(objective.shape)
             theta[:, kept] = verdict.solution.theta
-            grad = objective.in_frame(raw)
+            grad = objective.scaled_gradient(raw)
             # The proof holds for all columns if those left out stay under the L1 weight at its dual point too.
             radius = (verdict.proof.divergence / 2) ** 0.5 if verdict.proof.gap < np.inf else 0
-            slopes = [objective.penalty.subgradient(theta, grad + side * radius * norms) for side in (-1, 1)]
-            waiting = np.abs(slopes).max(axis=(0, 1))[:-1] > 0
+            subgrads = [objective.penalty.subgradient(theta, grad + side * radius * norms) for side in (-1, 1)]
+            waiting = np.abs(subgrads).max(axis=(0, 1))[:-1] > 0
             waiting[columns] = False
             grads = [*grads[-1:], (strength, grad)]
             if missed.any() or waiting.any():  # the next stretch goes again from the first point that missed a column
@@ -129,7 +131,7 @@ def _expected_columns(objective: Objective, strength: float, theta: Array, grads
         grad = grad + (grad - before) * min((strength - newer) / (newer - older), 10)
     needed = missed | theta[:, :-1].any(axis=0) | (objective.penalty.l1[:-1] == 0)
     room = max(FIRST_COLUMNS // 2, objective.n_rows // 20, int(np.count_nonzero(needed)))
-    return np.flatnonzero(with_strongest(needed, pulls(objective, Point(theta, 0.0, grad)), room))
+    return np.flatnonzero(with_largest(needed, gradient_ratios(objective, Point(theta, 0.0, grad)), room))
 
 
 def _loss_gradients(whole: Problem, part: Problem, thetas: list[Array]) -> list[Array]:

@@ -85,12 +85,12 @@ class Penalty:
         leftwards = np.maximum(grad - np.copysign(self.l1, 0.0 - x), 0) * (x > self.lower)
         return rightwards + leftwards
 
-    def kkt_gaps(self, x: Array, slope: Array | float) -> Array:
+    def kkt_gaps(self, x: Array, subgrad: Array | float) -> Array:
         """An estimate of what each coefficient under L1 has left to gain, with a margin.
 
         It supposes that the pull on a coefficient could fall by its L1 weight over several times its own size.
         """
-        return KKT_MARGIN * slope**2 * (10 * np.abs(x) + 3) / self.l1
+        return KKT_MARGIN * subgrad**2 * (10 * np.abs(x) + 3) / self.l1
 
     def best_shift(self, x: Array) -> Array:
         """Softmax ignores a shift common to all classes. This is the one, on nonsmooth columns, that costs least."""
@@ -103,9 +103,9 @@ class Penalty:
             shift[ridged] = np.median(np.vstack((x[:, ridged], vertices)), axis=0)
         return np.clip(shift, ranked[-1] - self.upper, ranked[0] - self.lower)
 
-    def orthant(self, x: Array, slope: Array) -> tuple[Array, Array]:
+    def orthant(self, x: Array, subgrad: Array) -> tuple[Array, Array]:
         """The bounds of the region around `x`, on its downhill side, in which the objective is smooth."""
-        side = np.where(x == 0, -slope, x)
+        side = np.where(x == 0, -subgrad, x)
         has_kink = self.l1 > 0
         lower = np.maximum(self.lower, np.where(has_kink & (side >= 0), 0.0, -np.inf))
         return lower, np.minimum(self.upper, np.where(has_kink & (side <= 0), 0.0, np.inf))

@@ -1,16 +1,16 @@
-"""From the user's settings to an objective: choose the frame, and express the penalty in it."""
+"""From the user's settings to an objective: choose the scaling, and express the penalty in it."""
 
 from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Array, Dataset, Frame
+from ..data import Array, Dataset, Scaling
 from ..data.dense import FUSED_CLASSES
 from ..data.features import CONSTANT
-from .goal import DEFAULT_TOL
 from .objective import Objective
 from .penalty import Penalty
+from .stopping import DEFAULT_TOL
 
 PILOT_VALUES = 100_000
 LARGE_CONSTANT = 1e3  # a smaller one hides no deviation above 1e-10, and is not worth a pass
@@ -45,8 +45,8 @@ class Settings(NamedTuple):
         return self._replace(factor=factor, bounds=bounds)
 
 
-def pilot_frame(data: Dataset, centred: bool = True) -> Frame:
-    """A frame in which a few rows from all over the data lie within -1 and 1."""
+def pilot_scaling(data: Dataset, centred: bool = True) -> Scaling:
+    """A scaling in which a few rows from all over the data lie within -1 and 1."""
     n, d = data.features.shape
     size = max(16, min(256, n // 50, int(PILOT_VALUES / (1 + data.features.row_size))))
     centre, spread = np.zeros(d + 1), np.ones(d + 1)
@@ -55,72 +55,74 @@ def pilot_frame(data: Dataset, centred: bool = True) -> Frame:
     if centred and len(
         unsure := np.flatnonzero((spread <= CONSTANT * np.abs(centre)) & (np.abs(centre) > LARGE_CONSTANT))
     ):
-        frame = Frame(centre, 2 / np.maximum(np.abs(centre), 1)).take(unsure)
-        spread[unsure] = np.sqrt(data.take_columns(unsure).canonical().moments(frame).span) / frame.unit[:-1]
+        scaling = Scaling(centre, 2 / np.maximum(np.abs(centre), 1)).take(unsure)
+        spread[unsure] = (
+            np.sqrt(data.take_columns(unsure).canonical().moments(scaling).max_squares) / scaling.inv_scale[:-1]
+        )
     spread[spread <= CONSTANT * np.abs(centre)] = 0
     if not centred:
         centre, spread = np.zeros(d + 1), spread + np.abs(centre)
     if not spread.all():
         spread = np.where(spread > 0, spread, np.where(centre == 0, 1.0, np.abs(centre)))
-    unit = 1 / np.maximum(spread, 1e-300)
-    unit[d] = centred
-    return Frame(centre, unit)
+    inv_scale = 1 / np.maximum(spread, 1e-300)
+    inv_scale[d] = centred
+    return Scaling(centre, inv_scale)
 
 
 def mean_and_deviation(data: Dataset) -> tuple[Array, Array]:
     """Of each column, under the row weights. A constant column has a deviation of exactly zero."""
     data = data.canonical()
-    frame = pilot_frame(data)
-    moments = data.moments(frame)
+    scaling = pilot_scaling(data)
+    moments = data.moments(scaling)
     mean, square = moments.sums / moments.total, moments.squares / moments.total
     variance = square - mean * mean
     variance[variance <= 1e-14 * square] = 0
-    return frame.centre[:-1] + mean / frame.unit[:-1], np.sqrt(variance) / frame.unit[:-1]
+    return scaling.centre[:-1] + mean / scaling.inv_scale[:-1], np.sqrt(variance) / scaling.inv_scale[:-1]
 
 
 class Problem:
-    """A dataset in its frame, from which objectives of any strength are cheap to make."""
+    """A dataset in its scaling, from which objectives of any strength are cheap to make."""
 
     def __init__(self, data: Dataset, settings: Settings) -> None:
         self.data, self.settings = data, settings
-        self.frame = pilot_frame(data, settings.fit_intercept)
-        self.scale = np.ones(len(self.frame.unit))  # the penalty acts on coefficient * scale
+        self.scaling = pilot_scaling(data, settings.fit_intercept)
+        self.scale = np.ones(len(self.scaling.inv_scale))  # the penalty acts on coefficient * scale
         self.scale[-1] = 0
         if settings.standardize:
             deviation = mean_and_deviation(data)[1]
             self.scale[:-1] = np.where(deviation > 0, deviation, 1)
         if settings.strength:  # keep the penalty on a vanishingly small column from overflowing
-            np.minimum(self.frame.unit[:-1], 1e50 / self.scale[:-1], out=self.frame.unit[:-1])
+            np.minimum(self.scaling.inv_scale[:-1], 1e50 / self.scale[:-1], out=self.scaling.inv_scale[:-1])
         self._unit_objective = self._objective_of_unit_strength()
 
     def take(self, columns: Array) -> "Problem":
         part = copy(self)
         part.data, part.settings = self.data.take_columns(columns), self.settings.take(columns)
-        part.frame, part.scale = self.frame.take(columns), self.scale[np.append(columns, -1)]
+        part.scaling, part.scale = self.scaling.take(columns), self.scale[np.append(columns, -1)]
         part._unit_objective = part._objective_of_unit_strength()
         return part
 
     def objective(self, strength: float) -> Objective:
-        unit = self._unit_objective.penalty
+        base = self._unit_objective.penalty
         return self._unit_objective.with_penalty(
-            Penalty(strength * unit.l2, strength * unit.l1, unit.lower, unit.upper)
+            Penalty(strength * base.l2, strength * base.l1, base.lower, base.upper)
         )
 
     def _objective_of_unit_strength(self) -> Objective:
-        unit, settings = self.frame.unit, self.settings
-        size = self.scale * unit * bool(settings.strength)
+        inv_scale, settings = self.scaling.inv_scale, self.settings
+        size = self.scale * inv_scale * bool(settings.strength)
         weight = size if settings.factor is None else size * np.append(settings.factor, 0)
-        lower, upper = np.full(len(unit), -np.inf), np.full(len(unit), np.inf)
+        lower, upper = np.full(len(inv_scale), -np.inf), np.full(len(inv_scale), np.inf)
         if settings.bounds:
-            lower[:-1], upper[:-1] = settings.bounds[0] / unit[:-1], settings.bounds[1] / unit[:-1]
+            lower[:-1], upper[:-1] = settings.bounds[0] / inv_scale[:-1], settings.bounds[1] / inv_scale[:-1]
         penalty = Penalty((1 - settings.l1_ratio) * weight * size, settings.l1_ratio * weight, lower, upper)
-        return Objective(self.data, self.frame, penalty, self._precision())
+        return Objective(self.data, self.scaling, penalty, self._precision())
 
     def _precision(self) -> type:
-        """float32 matrix products are twice as fast, and serve unless means are large or the goal is tight."""
-        features, n_scores, (centre, unit) = self.data.features, self.data.n_scores, self.frame
+        """float32 matrix products are twice as fast, and serve unless means are large or `tol` is tight."""
+        features, n_scores, (centre, inv_scale) = self.data.features, self.data.n_scores, self.scaling
         if n_scores <= FUSED_CLASSES or n_scores * features.shape[1] <= 1000 or not features.fits_float32:
             return np.float64
         held = self.settings.strength > 0 and self.settings.l1_ratio < 1  # or rounding would keep the gap open
-        tame = np.abs(centre * unit).max() < 10 and 1e-15 < unit[:-1].min() <= unit.max() < 1e15
+        tame = np.abs(centre * inv_scale).max() < 10 and 1e-15 < inv_scale[:-1].min() <= inv_scale.max() < 1e15
         return np.float32 if tame and self.settings.tol >= DEFAULT_TOL and held else np.float64

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
-from ..data import Array, Block, Features, Frame
+from ..data import Array, Block, Features, Scaling
 from ..data.dataset import most_rows, probabilities, transposed_product
 from .curvature.system import NewtonSystem, tilted
 from .objective import EPSILON, Objective
@@ -45,14 +45,14 @@ class Finding(NamedTuple):
 
 def find_separation(objective: Objective, theta: Array, at_infimum: bool) -> Finding:
     """Only pairs that the fit has nearly settled are tried, so finding none counts only if it is `at_infimum`."""
-    penalty, frame = objective.penalty, objective.frame
-    movable = penalty.free & (frame.unit > 0) & ((penalty.lower == -np.inf) | (penalty.upper == np.inf))
+    penalty, scaling = objective.penalty, objective.scaling
+    movable = penalty.free & (scaling.inv_scale > 0) & ((penalty.lower == -np.inf) | (penalty.upper == np.inf))
     unknowns, finding = np.broadcast_to(movable, theta.shape), Finding()
     if not movable[:-1].any():
         return finding
     tried = _is_reached(objective, objective.to_params(theta))
     # At the infimum, a separated rival's probability has fallen to the rounding of the gradient.
-    rounding = EPSILON * objective.n_rows**1.5 * (1 + np.abs(frame.centre * frame.unit).max())
+    rounding = EPSILON * objective.n_rows**1.5 * (1 + np.abs(scaling.centre * scaling.inv_scale).max())
     tried[0] &= not at_infimum or rounding > 0.1 * SETTLED[-1]
     for level in np.compress(tried, SETTLED):
         projected = _projection(objective, theta, unknowns, level)
@@ -143,7 +143,7 @@ def _summed_margins(objective: Objective) -> Array:
         own = block.y[:, None] == np.arange(n_classes - n_scores, n_classes)
         return block.features, (n_classes * own - 1.0) * _counts(block)
 
-    return objective.in_frame(objective.data.sum(lambda blocks: transposed_product(map(signs, blocks))), 0.0)
+    return objective.scaled_gradient(objective.data.sum(lambda blocks: transposed_product(map(signs, blocks))), 0.0)
 
 
 def _counts(block: Block) -> Array:
@@ -155,11 +155,11 @@ def _check(
     objective: Objective, direction: Array, support: Array, most: int
 ) -> tuple[Separation | None, list[sp.csr_array]]:
     """What a direction separates, if it harms no pair. Otherwise, the margins' gradients of `most` that it harms."""
-    frame, params, sizes = objective.frame, objective.to_params(direction), np.abs(direction).max(axis=0)
+    scaling, params, sizes = objective.scaling, objective.to_params(direction), np.abs(direction).max(axis=0)
     if not sizes[:-1].any():
         return Separation(params, sizes[:-1], 0, np.zeros(len(sizes))), []
     rounding, clear = 8 * objective.score_rounding(direction) + 1e-300, 100 * MARGIN_NOISE * sizes.max()
-    terms, rate = Frame(frame.centre, frame.unit * sizes), most / objective.n_rows
+    terms, rate = Scaling(scaling.centre, scaling.inv_scale * sizes), most / objective.n_rows
 
     def collect(blocks: Iterator[Block]) -> tuple[Array, Array, list[sp.csr_array]]:
         counts, constraints = np.zeros(2, int), []
@@ -172,7 +172,7 @@ def _check(
             counts[:] += np.count_nonzero(gained), len(harmed)
             if most and len(harmed):  # drawn evenly, since the worst ones tend to be alike
                 rows, rivals = np.divmod(harmed[:: 1 + len(harmed) // int(8 + rate * len(z))], z.shape[1])
-                constraints.append(_margin_gradients(block, frame, support, rows, rivals))
+                constraints.append(_margin_gradients(block, scaling, support, rows, rivals))
             return block.features, block.weighted(1.0 * ~gained.any(axis=1))[:, None]
 
         return transposed_product(map(untouched, blocks)), counts, constraints
@@ -181,10 +181,10 @@ def _check(
     return None if harmed else Separation(params, sizes[:-1], int(gained), sums[0]), constraints
 
 
-def _margin_gradients(block: Block, frame: Frame, support: Array, rows: Array, rivals: Array) -> sp.csr_array:
+def _margin_gradients(block: Block, scaling: Scaling, support: Array, rows: Array, rivals: Array) -> sp.csr_array:
     """By pair and by unknown of `support`, each scaled to a largest entry of 1."""
     classes, columns = support.nonzero()
-    X = sp.csr_array(block.features.in_frame(rows, frame))[:, columns].tocoo()
+    X = sp.csr_array(block.features.scaled_rows(rows, scaling))[:, columns].tocoo()
     moved = classes[X.col] + (len(support) == 1)
     X.data *= 1.0 * (moved == block.y[rows][X.row]) - (moved == rivals[X.row])
     largest = np.full(len(rows), 1e-300)

@@ -8,10 +8,10 @@ import numpy as np
 
 from .certificate import SAMPLE_SHARE, Certificate, certify
 from .costs import hessian_cost, pass_work
-from .goal import Goal, Solution, Start, Status
 from .methods.extrapolation import extrapolate
 from .objective import Objective, Point
 from .separation import Finding, Separation, find_separation
+from .stopping import Solution, Start, Status, StoppingCriterion
 from .strategy import Minimizer, minimize
 
 FIRST_PAUSE = 100  # iterations after which a method is paused to see whether it is lost; the wait then doubles
@@ -25,48 +25,52 @@ class Verdict(NamedTuple):
     separation: Separation | None = None
 
 
-def solve(objective: Objective, start: Start | None, goal: Goal, solver: str, first: Minimizer = minimize) -> Verdict:
+def solve(
+    objective: Objective, start: Start | None, stopping: StoppingCriterion, solver: str, first: Minimizer = minimize
+) -> Verdict:
     """The status is CONVERGED only with a certificate. `first` makes the first attempt."""
     separable, run = bool(objective.penalty.free[:-1].any()), first
-    rounds = _Rounds(objective, goal, separable)
+    rounds = _Rounds(objective, stopping, separable)
     while True:
-        solution = run(objective, start, rounds.goal(), solver)
-        point = None if solution.status is Status.NOT_FINITE else _checked(objective, solution, goal)
+        solution = run(objective, start, rounds.stopping(), solver)
+        point = None if solution.status is Status.NOT_FINITE else _checked(objective, solution, stopping)
         if point is None or not np.isfinite(point.value):
             return Verdict(Solution(solution.theta, Status.NOT_FINITE))
-        limit = max(min(goal.allowed(point.value), goal.absolute / SAMPLE_SHARE), 2 * objective.resolution(point))
+        limit = max(
+            min(stopping.allowed(point.value), stopping.absolute / SAMPLE_SHARE), 2 * objective.resolution(point)
+        )
         proof = certify(objective, point, limit, rounds.budget(solution), solution.dual)
-        met = proof.criterion <= limit and not rounds.is_polishing(solution, point)
+        met = proof.optimality <= limit and not rounds.is_polishing(solution, point)
         doubtful = separable and not (met and proof.attained)
         separation, exists = find_separation(objective, point.theta, met) if doubtful else Finding()
         if separation:
-            _record(goal, solution, point, inf)
+            _record(stopping, solution, point, inf)
             return Verdict(Solution(point.theta, Status.SEPARATED, point=point), separation=separation)
         met &= exists
-        if met or rounds.stalled or goal.exhausted:
+        if met or rounds.stalled or stopping.exhausted:
             break
-        rounds.refuse(solution, point, proof.criterion, limit)
+        rounds.refuse(solution, point, proof.optimality, limit)
         if proof.step is not None and solution.dual is None:
             point = extrapolate(objective, point, proof.step)
         trusted = rounds.aim.refusals == 1 and proof.gap < inf  # one near miss does not discredit a Hessian
         start, run = Start(point.theta, solution.hessian if trusted else None, solution.method, point), minimize
         solver = "newton" if solution.hessian else solver
 
-    if proof.criterion >= point.value:  # settle for any bound
+    if proof.optimality >= point.value:  # settle for any bound
         proof = certify(objective, point, point.value / 2, rounds.budget(solution))._replace(weak=proof.weak)
-    _record(goal, solution, point, proof.criterion)
-    status = Status.OUT_OF_ITERATIONS if goal.exhausted else Status.STALLED
+    _record(stopping, solution, point, proof.optimality)
+    status = Status.OUT_OF_ITERATIONS if stopping.exhausted else Status.STALLED
     if not exists:  # so there may be no optimum to be near
         proof = Certificate(inf, inf, weak=proof.weak)
-    status = Status.CONVERGED if proof.criterion <= goal.allowed(point.value) and point.value else status
+    status = Status.CONVERGED if proof.optimality <= stopping.allowed(point.value) and point.value else status
     return Verdict(solution._replace(theta=point.theta, status=status, point=point, dual=None), proof)
 
 
 class _Rounds:
     """What the method is asked for in each round, and what a proof may cost, in view of the rounds before."""
 
-    def __init__(self, objective: Objective, goal: Goal, separable: bool) -> None:
-        self.objective, self.aim = objective, goal
+    def __init__(self, objective: Objective, stopping: StoppingCriterion, separable: bool) -> None:
+        self.objective, self.aim = objective, stopping
         self.pause = NEWTON_STEPS + int(min(2 * hessian_cost(objective), FIRST_PAUSE)) if separable else FIRST_PAUSE
         self.idle, self.value, self.bound, self.paused_estimate = 0, inf, inf, inf
 
@@ -74,7 +78,7 @@ class _Rounds:
     def stalled(self) -> bool:
         return self.idle >= IDLE_ROUNDS
 
-    def goal(self) -> Goal:
+    def stopping(self) -> StoppingCriterion:
         return replace(self.aim, max_iter=min(self.pause, self.aim.max_iter), spent=len(self.aim.history))
 
     def budget(self, solution: Solution) -> float:
@@ -103,24 +107,29 @@ class _Rounds:
         self.aim = replace(self.aim, ceiling=shrink * estimate, refusals=self.aim.refusals + 1)
 
 
-def _checked(objective: Objective, solution: Solution, goal: Goal) -> Point:
+def _checked(objective: Objective, solution: Solution, stopping: StoppingCriterion) -> Point:
     """The method's result in float64. A last step that it took on trust is undone if it is needless or went uphill."""
     last = solution.point if objective.dtype == np.float64 else None
     if last and last.theta is solution.theta:
         return last
-    if last and not goal.polish:
+    if last and not stopping.polish:
         gain = abs(np.vdot(objective.penalty.subgradient(last.theta, last.grad), solution.theta - last.theta))
-        if gain <= min(goal.required(last.value), SAMPLE_SHARE * goal.allowed(last.value)):
+        if gain <= min(stopping.required(last.value), SAMPLE_SHARE * stopping.allowed(last.value)):
             return last
     point = objective.in_float64().evaluate(solution.theta)
     return last if last and not point.value <= last.value + objective.value_noise(last) else objective.shifted(point)
 
 
-def _record(goal: Goal, solution: Solution, point: Point, bound: float) -> None:
+def _record(stopping: StoppingCriterion, solution: Solution, point: Point, bound: float) -> None:
     """End the history with the result, and with its proved gap if that is finite."""
-    value, estimate = goal.history[-1]
+    value, estimate = stopping.history[-1]
     gap = bound if bound < point.value else estimate
-    if solution.point and solution.point.value != point.value and value == solution.point.value and not goal.exhausted:
-        goal.record(point.value, gap)
+    if (
+        solution.point
+        and solution.point.value != point.value
+        and value == solution.point.value
+        and not stopping.exhausted
+    ):
+        stopping.record(point.value, gap)
     else:
-        goal.history[-1] = point.value, gap
+        stopping.history[-1] = point.value, gap

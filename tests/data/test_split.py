@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV
-from fastlogreg.data import Dense, Frame, Sparse
+from fastlogreg.data import Dense, Scaling, Sparse
 from fastlogreg.data.features import finish_grams, new_grams
 from fastlogreg.data.tables.split import Split
 from reference import make_dense, make_labels, objective
@@ -77,11 +77,11 @@ def test_rows_columns_and_curvature():
     X = X[rows][:, order]
     assert_array_equal(split.to_scipy().toarray(), X)
     assert_array_equal(split.block(slice(2, 9)).to_scipy().toarray(), X[2:9])
-    frame, weight = Frame(np.array([1, 0, 2, 3, 0, 0.0]), rng.random(6)), rng.random(len(X))
-    A = (np.column_stack([X, np.ones(len(X))]) - frame.centre) * frame.unit
-    grams = new_grams(1, frame)
-    split.add_gram(np.arange(len(X)), weight, frame, grams[0], np.zeros(6))
-    assert_allclose(finish_grams(grams, frame)[0], A.T * weight @ A)
-    assert_allclose(split.squared_row_norms(frame), (A**2).sum(axis=1))
-    moments = split.moments(iter([(split, weight)]), frame)
+    scaling, weight = Scaling(np.array([1, 0, 2, 3, 0, 0.0]), rng.random(6)), rng.random(len(X))
+    A = (np.column_stack([X, np.ones(len(X))]) - scaling.centre) * scaling.inv_scale
+    grams = new_grams(1, scaling)
+    split.add_gram(np.arange(len(X)), weight, scaling, grams[0], np.zeros(6))
+    assert_allclose(finish_grams(grams, scaling)[0], A.T * weight @ A)
+    assert_allclose(split.squared_row_norms(scaling), (A**2).sum(axis=1))
+    moments = split.moments(iter([(split, weight)]), scaling)
     assert_allclose([moments.sums, moments.squares], [weight @ A[:, :-1], weight @ A[:, :-1] ** 2])

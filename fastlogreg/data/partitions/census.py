@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from fastlogreg_kernels.checks import NO_VECTOR, copy_rows
 
 from ..dataset import moments_of
-from ..features import Array, Features, Frame, Moments
+from ..features import Array, Features, Moments, Scaling
 from ..formats import as_csr
 from ..inputs import as_array, as_features, as_table, as_weights, label_totals, refuse_non_finite
 from ..labels import encode_labels
@@ -56,7 +56,7 @@ def checksum(features: Features | None, labels: Array, codes: Array, weight: Arr
 
 def _column_sums(features: Features, marks: Array) -> Array:
     size = features.shape[1] + 1
-    raw = Frame(np.zeros(size), np.ones(size))
+    raw = Scaling(np.zeros(size), np.ones(size))
 
     def add_up(blocks: Iterator[slice]) -> Moments:
         return moments_of(((features.block(rows), marks[rows]) for rows in blocks), raw)

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from fastlogreg_kernels.checks import NO_TABLE, csr_parts, row_major
 
 from ..dense import Dense
-from ..features import Array, Frame, Moments, finish_grams, new_grams
+from ..features import Array, Moments, Scaling, finish_grams, new_grams
 from ..sparse import Sparse
 
 
@@ -86,38 +86,42 @@ class Split(Sparse):
         out[:, self.columns] += self.dense.add_transposed(residuals, None)
         return out
 
-    def moments(self, weighted_blocks: Iterator[tuple["Split", Array]], frame: Frame) -> Moments:  # type: ignore[override]
-        own_frame, rest_frame = self._frames(frame)
+    def moments(self, weighted_blocks: Iterator[tuple["Split", Array]], scaling: Scaling) -> Moments:  # type: ignore[override]
+        own_scaling, rest_scaling = self._scalings(scaling)
         total = Moments(0.0, *np.zeros((3, self.shape[1])))
         for block, weight in weighted_blocks:
-            own = block.dense.moments(iter([(block.dense, weight)]), own_frame)
-            rest = block.rest.moments(iter([(block.rest, weight)]), rest_frame)
+            own = block.dense.moments(iter([(block.dense, weight)]), own_scaling)
+            rest = block.rest.moments(iter([(block.rest, weight)]), rest_scaling)
             total = total.combined(Moments(own.total, *map(self._joined, rest[1:], own[1:])))
         return total
 
-    def squared_row_norms(self, frame: Frame) -> Array:
-        own_frame, rest_frame = self._frames(frame)
-        return self.dense.squared_row_norms(own_frame) + self.rest.squared_row_norms(rest_frame) - frame.unit[-1] ** 2
+    def squared_row_norms(self, scaling: Scaling) -> Array:
+        own_scaling, rest_scaling = self._scalings(scaling)
+        return (
+            self.dense.squared_row_norms(own_scaling)
+            + self.rest.squared_row_norms(rest_scaling)
+            - scaling.inv_scale[-1] ** 2
+        )
 
-    def add_gram(self, rows: Array, weight: Array, frame: Frame, gram: Array, span: Array) -> None:
-        (own_frame, rest_frame), d = self._frames(frame), self.shape[1]
-        self.rest.add_gram(rows, weight, rest_frame, gram, span)
+    def add_gram(self, rows: Array, weight: Array, scaling: Scaling, gram: Array, max_squares: Array) -> None:
+        (own_scaling, rest_scaling), d = self._scalings(scaling), self.shape[1]
+        self.rest.add_gram(rows, weight, rest_scaling, gram, max_squares)
         kept = np.append(self.columns, d)
-        own, own_span = new_grams(1, own_frame), span[kept]
-        self.dense.add_gram(rows, weight, own_frame, own[0], own_span)
-        own = finish_grams(own, own_frame)[0]
+        own, own_max_squares = new_grams(1, own_scaling), max_squares[kept]
+        self.dense.add_gram(rows, weight, own_scaling, own[0], own_max_squares)
+        own = finish_grams(own, own_scaling)[0]
         own[-1, -1] = 0  # the rest has added the intercept's
         gram[np.ix_(kept, kept)] += own
-        span[self.columns] = own_span[:-1]
-        levels = self.rest.take(rows)._centred(rest_frame).to_scipy()
+        max_squares[self.columns] = own_max_squares[:-1]
+        levels = self.rest.take(rows)._centred(rest_scaling).to_scipy()
         levels.data = levels.data * weight.repeat(np.diff(levels.indptr))
-        cross = (levels.T @ self.dense.in_frame(rows, own_frame))[:, :-1] * frame.unit[:-1, None]
+        cross = (levels.T @ self.dense.scaled_rows(rows, own_scaling))[:, :-1] * scaling.inv_scale[:-1, None]
         gram[:d, self.columns] += cross
         gram[self.columns, :d] += cross.T
 
-    def _frames(self, frame: Frame) -> tuple[Frame, Frame]:
+    def _scalings(self, scaling: Scaling) -> tuple[Scaling, Scaling]:
         """The dense block's, and the rest's."""
-        return frame.take(self.columns), Frame(self._joined(frame.centre.copy(), 0), frame.unit)
+        return scaling.take(self.columns), Scaling(self._joined(scaling.centre.copy(), 0), scaling.inv_scale)
 
     def _joined(self, by_column: Array, own: Array | float) -> Array:
         by_column[self.columns] = own

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ...data import Array, Block, Dataset, Dense, Frame, Sparse
+from ...data import Array, Block, Dataset, Dense, Scaling, Sparse
 from ..objective import Objective
 from .cholesky import Cholesky
 
@@ -23,10 +23,10 @@ SMALL_COPY = 500_000  # values
 class Head:
     """The full correlation matrix of the most frequent columns. It knows their exact collinearities."""
 
-    def __init__(self, sample: Dataset, frame: Frame, columns: Array) -> None:
+    def __init__(self, sample: Dataset, scaling: Scaling, columns: Array) -> None:
         if len(columns) < sample.features.shape[1]:
-            sample, frame = sample.take_columns(columns), frame.take(columns)
-        gram = sample.gram(frame)
+            sample, scaling = sample.take_columns(columns), scaling.take(columns)
+        gram = sample.gram(scaling)
         matrix = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1] / (gram[-1, -1] or 1))
         varied = matrix.diagonal() > 1e-9 * gram.diagonal()[:-1]
         scale = varied / np.sqrt(np.where(varied, matrix.diagonal(), 1))
@@ -51,13 +51,13 @@ class Head:
 class Factors:
     """A few common factors plus independent noise, from a Nystrom sketch of the standardised rows."""
 
-    def __init__(self, sample: Dataset, standard: Frame) -> None:
-        size = len(standard.unit)
+    def __init__(self, sample: Dataset, standard: Scaling) -> None:
+        size = len(standard.inv_scale)
 
         def rows_of(block: Block) -> Iterator[Array]:
             assert isinstance(block.features, Dense)
             for start in range(0, len(block.y), 512):
-                rows = block.features.in_frame(slice(start, start + 512), standard, np.float32)[:, :-1]
+                rows = block.features.scaled_rows(slice(start, start + 512), standard, np.float32)[:, :-1]
                 rows *= np.sqrt(block.weight[start : start + 512, None], dtype=np.float32) if len(block.weight) else 1
                 yield np.nan_to_num(rows, copy=False, posinf=0, neginf=0) if not np.isfinite(rows.sum()) else rows
 
@@ -102,8 +102,8 @@ class Factors:
 
 
 def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> Head | Factors:
-    """The richest form that costs no more than a few passes. `mean` and `variance` are in the frame."""
-    data, frame = objective.data, objective.frame
+    """The richest form that costs no more than a few passes. `mean` and `variance` are after scaling."""
+    data, scaling = objective.data, objective.scaling
     budget = 3 * objective.shape[0] * data.features.work
     data = data if data.in_memory else data.sample(objective.n_rows)
     n, d = data.features.shape
@@ -118,10 +118,10 @@ def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> 
         assert isinstance(rows.features, Sparse)
         counts = rows.features.column_counts()
         size = min(HEAD_COLUMNS, len(rows.y) // 8, int((budget / 50) ** 0.5), int(np.count_nonzero(counts >= 16)))
-        return Head(rows, frame, np.sort(np.argpartition(-counts, size - 1)[:size]))
+        return Head(rows, scaling, np.sort(np.argpartition(-counts, size - 1)[:size]))
     if d <= HEAD_COLUMNS and 8 * d <= n and 16 * d**3 * data.features.product_cost <= budget:
         wanted = int(min(100 * d, budget / (d * d * data.features.product_cost)))
-        return Head(sample(wanted) if n >= 8 * wanted else data, frame, np.arange(d))
-    unit = frame.unit[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
-    standard = Frame(np.append(frame.centre[:-1] + mean / frame.unit[:-1], 0), np.append(unit, 0))
+        return Head(sample(wanted) if n >= 8 * wanted else data, scaling, np.arange(d))
+    inv_scale = scaling.inv_scale[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
+    standard = Scaling(np.append(scaling.centre[:-1] + mean / scaling.inv_scale[:-1], 0), np.append(inv_scale, 0))
     return Factors(sample(max(min(2500, 3 * d), d)), standard)

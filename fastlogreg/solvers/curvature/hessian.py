@@ -14,7 +14,7 @@ import numpy as np
 
 from fastlogreg_kernels.checks import NO_VECTOR
 
-from ...data import Array, Block, Frame
+from ...data import Array, Block, Scaling
 from ...data.features import finish_grams, new_grams
 from ...data.sampling import thin
 from ..costs import gram_work
@@ -26,28 +26,28 @@ UNIFORM_SHARE = 0.25  # of the rows drawn, which guards what the diagonal cannot
 class Hessian(NamedTuple):
     matrix: Array  # of the loss alone, over theta.ravel()
     diagonal: Array  # by column, summed over classes
-    span: Array  # the largest absolute value of each column among the rows that went in
+    max_abs: Array  # the largest absolute value of each column among the rows that went in
     thinning: float  # rows in the data for each row that went in
     theta: Array | None = None  # where it was taken, if not at the point in hand
 
 
 class Grams(NamedTuple):
     upper: Array  # one for each pair of classes
-    span: Array
+    max_squares: Array
 
     def combined(self, other: "Grams") -> "Grams":
-        return Grams(np.add(self.upper, other.upper, out=self.upper), np.maximum(self.span, other.span))
+        return Grams(np.add(self.upper, other.upper, out=self.upper), np.maximum(self.max_squares, other.max_squares))
 
 
 class RowNorms:
     """Each row's squared length, with columns measured against a diagonal. Times curvature, it is leverage."""
 
     def __init__(self, objective: Objective, diagonal: Array | None) -> None:
-        centre, unit = objective.frame
+        centre, inv_scale = objective.scaling
         self.diagonal = diagonal
         if diagonal is not None:
-            unit = unit * np.maximum(diagonal, 1e-12 * diagonal.max() + 1e-300) ** -0.5
-        self.frame = Frame(centre, unit)
+            inv_scale = inv_scale * np.maximum(diagonal, 1e-12 * diagonal.max() + 1e-300) ** -0.5
+        self.scaling = Scaling(centre, inv_scale)
         self.known: dict[tuple[int, int], Array] | None = {} if objective.data.in_memory else None
 
     def suits(self, diagonal: Array) -> bool:
@@ -58,17 +58,17 @@ class RowNorms:
 
     def of(self, block: Block) -> Array:
         if self.known is None:
-            return block.features.squared_row_norms(self.frame)
+            return block.features.squared_row_norms(self.scaling)
         rows = block.start, len(block.y)
         if rows not in self.known:
-            self.known[rows] = block.features.squared_row_norms(self.frame)
+            self.known[rows] = block.features.squared_row_norms(self.scaling)
         return self.known[rows]
 
 
 class HessianAccumulator:
     def __init__(self, objective: Objective, share: float, norms: RowNorms | None) -> None:
         """Draw this share of the rows for each pair: by leverage, or without `norms` by curvature alone."""
-        self.frame, self.n_scores, self.share, self.norms = objective.frame, objective.shape[0], share, norms
+        self.scaling, self.n_scores, self.share, self.norms = objective.scaling, objective.shape[0], share, norms
         self.pairs = list(combinations(range(self.n_scores), 2))
         self.effort = (
             max(1, len(self.pairs)) * share * objective.n_rows * gram_work(objective) / objective.data.features.work / 2
@@ -76,7 +76,7 @@ class HessianAccumulator:
         self.min_rows = 32_768 if self.pairs else 8 * objective.n_columns
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Grams:
-        grams, span = new_grams(max(1, len(self.pairs)), self.frame), np.zeros(len(self.frame.unit))
+        grams, max_squares = new_grams(max(1, len(self.pairs)), self.scaling), np.zeros(len(self.scaling.inv_scale))
         for block, row_curvature in blocks:
             n = len(block.y)
             weighted = block.weighted(row_curvature)
@@ -88,15 +88,15 @@ class HessianAccumulator:
                 else:
                     norms = self.norms.of(block) if self.norms else NO_VECTOR
                     rows, curvature = thin(curvature, norms, self.share * n, UNIFORM_SHARE, block.start + pair)
-                block.features.add_gram(rows, curvature, self.frame, grams[pair], span)
-        return Grams(grams, span)
+                block.features.add_gram(rows, curvature, self.scaling, grams[pair], max_squares)
+        return Grams(grams, max_squares)
 
     def finish(self, found: Grams) -> Hessian:
-        grams, span = found
-        span[-1], size = self.frame.unit[-1], len(span)
-        grams = finish_grams(grams, self.frame)
+        grams, max_squares = found
+        max_squares[-1], size = self.scaling.inv_scale[-1], len(max_squares)
+        grams = finish_grams(grams, self.scaling)
         if not self.pairs:
-            return Hessian(grams[0], grams[0].diagonal().copy(), np.sqrt(span), 1 / self.share)
+            return Hessian(grams[0], grams[0].diagonal().copy(), np.sqrt(max_squares), 1 / self.share)
         blocks = np.empty((self.n_scores, size, self.n_scores, size))
         own = np.zeros((self.n_scores, size, size))
         for (a, b), gram in zip(self.pairs, grams, strict=True):
@@ -105,4 +105,4 @@ class HessianAccumulator:
             own[b] += gram
         blocks[range(self.n_scores), :, range(self.n_scores)] = own
         matrix = blocks.reshape(self.n_scores * size, -1)
-        return Hessian(matrix, own.sum(axis=0).diagonal().copy(), np.sqrt(span), 1 / self.share)
+        return Hessian(matrix, own.sum(axis=0).diagonal().copy(), np.sqrt(max_squares), 1 / self.share)

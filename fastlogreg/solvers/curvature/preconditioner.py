@@ -25,7 +25,7 @@ class Statistics(NamedTuple):
     moments: Moments  # under each row's curvature, averaged over the classes
     by_class: Array  # the curvature of each class
     class_sums: Any  # if multinomial, the columns' raw sums under the curvature of each class
-    class_squares: Any  # and if the accumulator was thorough, their squares in the frame
+    class_squares: Any  # and if the accumulator was thorough, their squares after scaling
 
 
 class MomentAccumulator:
@@ -33,11 +33,13 @@ class MomentAccumulator:
 
     def __init__(self, objective: Objective, thorough: bool = False) -> None:
         """Unless `thorough`, which reads each block once more for every class, classes share a column's spread."""
-        self.frame, self.n_scores, self.thorough = objective.frame, objective.shape[0], thorough
+        self.scaling, self.n_scores, self.thorough = objective.scaling, objective.shape[0], thorough
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Statistics:
         by_class, class_sums = np.zeros(self.n_scores), None
-        squares = np.zeros((self.n_scores, len(self.frame.unit) - 1)) if self.thorough and self.n_scores > 1 else None
+        squares = (
+            np.zeros((self.n_scores, len(self.scaling.inv_scale) - 1)) if self.thorough and self.n_scores > 1 else None
+        )
 
         def weighted() -> Iterator[tuple[Features, Array]]:
             nonlocal class_sums
@@ -50,10 +52,10 @@ class MomentAccumulator:
                     class_sums = block.features.add_transposed(by_row, class_sums)
                 if squares is not None:
                     for line, own in zip(squares, curvature, strict=True):
-                        line += moments_of(iter([(block.features, own)]), self.frame).squares
+                        line += moments_of(iter([(block.features, own)]), self.scaling).squares
                 yield block.features, curvature.mean(axis=0)
 
-        moments = moments_of(weighted(), self.frame)
+        moments = moments_of(weighted(), self.scaling)
         return Statistics(moments, by_class, class_sums, squares)
 
     def finish(self, found: Statistics) -> Statistics:
@@ -71,19 +73,19 @@ class Preconditioner:
         other.objective = objective
         return other
 
-    def update(self, statistics: Statistics, slope: Array, free: Array | None) -> None:
+    def update(self, statistics: Statistics, subgrad: Array, free: Array | None) -> None:
         """Follow new curvature. Only `free` columns will move together."""
         objective, l2 = self.objective, self.objective.penalty.l2[:-1]
-        (centre, unit), (moments, by_class, class_sums, class_squares) = objective.frame, statistics
+        (centre, inv_scale), (moments, by_class, class_sums, class_squares) = objective.scaling, statistics
         total, by_class = moments.total + 1e-300, by_class[:, None] + 1e-300
-        mean = moments.sums * (unit[-1] / total)
+        mean = moments.sums * (inv_scale[-1] / total)
         spread = np.maximum(moments.squares - mean * moments.sums, 1e-13 * moments.squares)
         self.mean = mean[None]
-        if class_sums is not None and unit[-1]:
+        if class_sums is not None and inv_scale[-1]:
             # A class bends only near its own rows. Centred on all rows, its columns would still move its intercept.
-            own = (class_sums[: len(by_class)] / by_class - centre[:-1]) * unit[:-1]
+            own = (class_sums[: len(by_class)] / by_class - centre[:-1]) * inv_scale[:-1]
             self.mean = np.where((by_class > 1e-6 * total) & (spread > 1e-12 * moments.squares), own, mean)
-        self.span = np.append(np.sqrt(moments.span), objective.frame.unit[-1])
+        self.max_abs = np.append(np.sqrt(moments.max_squares), objective.scaling.inv_scale[-1])
         if self.correlation is None:
             self.correlation = estimate_correlation(objective, mean, spread / total)
         share = spread / (spread + l2 + 1e-300)
@@ -97,7 +99,7 @@ class Preconditioner:
         self.diagonal = np.append(spreads + l2, shares * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
         # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.
-        self.scale = np.maximum(self.diagonal, np.abs(self.centred(slope)).max(axis=0) * self.span / 4) ** -0.5
+        self.scale = np.maximum(self.diagonal, np.abs(self.centred(subgrad)).max(axis=0) * self.max_abs / 4) ** -0.5
         self.l2 = objective.penalty.l2
 
     def suits(self, penalty: Penalty) -> bool:
@@ -107,7 +109,7 @@ class Preconditioner:
     def centred(self, grad: Array) -> Array:
         """The gradient with respect to centred columns, which are independent of the intercept."""
         grad = grad.copy()
-        if self.objective.frame.unit[-1]:
+        if self.objective.scaling.inv_scale[-1]:
             grad[:, :-1] -= grad[:, -1:] * self.mean
         return grad
 
@@ -120,13 +122,13 @@ class Preconditioner:
         step[:, -1] -= np.vecdot(step[:, :-1], self.mean)
         return self.objective.balanced(step)
 
-    def gap_bound(self, theta: Array, slope: Array, free: Array | None) -> float:
+    def gap_bound(self, theta: Array, subgrad: Array, free: Array | None) -> float:
         """The gap if the objective were as flat as the penalty allows. Under L2 this is the duality gap."""
-        slope, flattest = self.centred(slope), np.maximum(self.objective.penalty.l2, FLATTEST * self.diagonal)
+        subgrad, flattest = self.centred(subgrad), np.maximum(self.objective.penalty.l2, FLATTEST * self.diagonal)
         flattest[:, -1] = self.diagonal[:, -1]
         if free is not None:  # a flat stretch soon ends at a kink of the L1 term
-            slope *= free
+            subgrad *= free
             margin = 1 if np.count_nonzero(theta) > MANY_ACTIVE else KKT_MARGIN  # with fewer, a proof will follow
             kinks = np.minimum(0.5 * margin / self.objective.penalty.kkt_gaps(theta, 1.0), 0.1 * self.diagonal)
             flattest = np.maximum(flattest, kinks)
-        return 0.5 * float(np.vdot(slope, slope / flattest))
+        return 0.5 * float(np.vdot(subgrad, subgrad / flattest))

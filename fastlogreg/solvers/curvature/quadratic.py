@@ -37,8 +37,8 @@ class NonsmoothQuadratic:
                 gain, blocked = self._solve_free()
                 if not blocked:
                     break
-            slope = penalty.subgradient(x, self.grad)
-            left = (slope * slope / self.hessian.diagonal()).sum()
+            subgrad = penalty.subgradient(x, self.grad)
+            left = (subgrad * subgrad / self.hessian.diagonal()).sum()
             if not blocked and (
                 self.weak  # the Gram matrix has no more to say
                 or left <= 1e-12 * (gain + (x - self.start) @ self.hessian @ (x - self.start)) + self._noise()
@@ -50,9 +50,9 @@ class NonsmoothQuadratic:
         """Go towards the minimum over the free coefficients as a better solver sees it, up to the first kink."""
         x, held = self.x, self.x - self.start
         held[free] = 0
-        slope = (self.start_grad + self.penalty.l1 * np.sign(x) + self.hessian @ held)[free]
+        subgrad = (self.start_grad + self.penalty.l1 * np.sign(x) + self.hessian @ held)[free]
         lower, upper = self.penalty.orthant(x, 0 * x)
-        x[free] = _up_to_wall(x[free], self.start[free] - cholesky.solve(slope) - x[free], lower[free], upper[free])
+        x[free] = _up_to_bound(x[free], self.start[free] - cholesky.solve(subgrad) - x[free], lower[free], upper[free])
 
     def _noise(self) -> float:
         return 1e-28 * float(self.hessian.diagonal() @ (1 + self.x * self.x))
@@ -66,28 +66,28 @@ class NonsmoothQuadratic:
 
     def _solve_free(self) -> tuple[float, bool]:
         """Step towards the minimum over the free coefficients. Returns its gain, and whether a kink was in the way."""
-        x, slope = self.x, self.penalty.subgradient(self.x, self.grad)
-        lower, upper = self.penalty.orthant(x, slope)
+        x, subgrad = self.x, self.penalty.subgradient(self.x, self.grad)
+        lower, upper = self.penalty.orthant(x, subgrad)
         free = np.flatnonzero((lower < x) & (x < upper))
         if not len(free):
             return 0.0, False
-        rows, here, slope, lower, upper = self.hessian[free], x[free], slope[free], lower[free], upper[free]
+        rows, here, subgrad, lower, upper = self.hessian[free], x[free], subgrad[free], lower[free], upper[free]
         cholesky = Cholesky(rows[:, free])
-        step, self.weak = -cholesky.solve(slope), not cholesky.pivots().all()
+        step, self.weak = -cholesky.solve(subgrad), not cholesky.pivots().all()
         moved = np.clip(here + step, lower, upper)
         blocked = bool((moved != here + step).any())
         change = (moved - here) @ rows
-        if blocked and (slope + 0.5 * change[free]) @ (moved - here) >= 0:  # so go only as far as the first kink
-            moved = _up_to_wall(here, step, lower, upper)
+        if blocked and (subgrad + 0.5 * change[free]) @ (moved - here) >= 0:  # so go only as far as the first kink
+            moved = _up_to_bound(here, step, lower, upper)
             change = (moved - here) @ rows
         x[free] = moved
         self.grad += change
-        return -float(slope @ (moved - here)), blocked
+        return -float(subgrad @ (moved - here)), blocked
 
 
-def _up_to_wall(x: Array, step: Array, lower: Array, upper: Array) -> Array:
+def _up_to_bound(x: Array, step: Array, lower: Array, upper: Array) -> Array:
     """As much of the step as stays within the bounds."""
-    wall = np.where(step > 0, upper, lower)
-    room = np.divide(wall - x, step, out=np.full(len(x), np.inf), where=step != 0)
+    bound = np.where(step > 0, upper, lower)
+    room = np.divide(bound - x, step, out=np.full(len(x), np.inf), where=step != 0)
     length = min(room.min(), 1)
-    return np.where(room <= length, wall, x + length * step)
+    return np.where(room <= length, bound, x + length * step)

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from fastlogreg_kernels.backends import compiled
 
-from ...data import Array, Block, Features, Frame
+from ...data import Array, Block, Features, Scaling
 from ...data.dataset import most_rows, probabilities, residuals_of, transposed_product
 from ...data.features import finish_grams, is_constant, new_grams
 from ..costs import NEWTON_UNKNOWNS
@@ -18,17 +18,19 @@ from ..objective import Objective
 from .cholesky import Cholesky
 from .quadratic import NonsmoothQuadratic
 
-Model = Callable[[Block], Array]  # gives the probabilities[row, class]
+Probabilities = Callable[[Block], Array]  # gives the probabilities[row, class]
 
 WEAK_BATCH = 32  # directions that one pass measures
 CG_STEPS = 300  # in one solve
 
 
-def model_of(params: Array) -> Model:
+def probabilities_at(params: Array) -> Probabilities:
     return lambda block: probabilities(block.scores(params))
 
 
-def tilted(objective: Objective, model: Model, steps: Array, limit: float = np.inf) -> tuple[Array, float, bool]:
+def tilted(
+    objective: Objective, model: Probabilities, steps: Array, limit: float = np.inf
+) -> tuple[Array, float, bool]:
     """How the loss's gradient changes, to first order, along each line of `steps[line, part]`. One pass.
 
     A line's parts are added as scores, so that a later one can make up for the rounding of an earlier one. Also returns
@@ -53,10 +55,10 @@ def tilted(objective: Objective, model: Model, steps: Array, limit: float = np.i
 
     width = len(steps) * n_scores
     raw, (divergence, cuts) = objective.data.sum(collect, 1 + width, 1, most_rows(width))
-    return objective.in_frame(raw, 0.0).reshape(len(steps), n_scores, -1), float(divergence), bool(cuts)
+    return objective.scaled_gradient(raw, 0.0).reshape(len(steps), n_scores, -1), float(divergence), bool(cuts)
 
 
-def hessian_product(objective: Objective, model: Model, positions: Array | slice, vectors: Array) -> Array:
+def hessian_product(objective: Objective, model: Probabilities, positions: Array | slice, vectors: Array) -> Array:
     """The Hessian over these positions of a flat `theta`, times each line of `vectors`. One pass."""
     if len(vectors) > WEAK_BATCH:
         batches = (vectors[start : start + WEAK_BATCH] for start in range(0, len(vectors), WEAK_BATCH))
@@ -68,13 +70,18 @@ def hessian_product(objective: Objective, model: Model, positions: Array | slice
 
 
 def measure_weak_directions(
-    cholesky: Cholesky, objective: Objective, model: Model, positions: Array | slice, diagonal: Array, passes: float
+    cholesky: Cholesky,
+    objective: Objective,
+    model: Probabilities,
+    positions: Array | slice,
+    diagonal: Array,
+    passes: float,
 ) -> None:
     """For the factor of a Hessian over these positions. `diagonal` is the loss's, laid out like `theta`.
 
     Many weak directions usually come from exact collinearity, and are measured only if `passes` can pay for them.
     """
-    norms = np.sqrt(diagonal + (objective.frame.centre * objective.frame.unit) ** 2 * diagonal[:, -1:])
+    norms = np.sqrt(diagonal + (objective.scaling.centre * objective.scaling.inv_scale) ** 2 * diagonal[:, -1:])
     product = partial(hessian_product, objective, model, positions)
     cholesky.measure_weak_directions(product, norms.reshape(-1)[positions], WEAK_BATCH + 8 * passes)
 
@@ -91,20 +98,20 @@ def without_shift(unknowns: Array, diagonal: Array, l2: Array) -> Array:
 class NewtonSystem:
     """The Hessian of an objective under `model`, on the `unknowns` (a mask over theta). Setting it up takes a pass."""
 
-    def __init__(self, objective: Objective, model: Model, unknowns: Array) -> None:
+    def __init__(self, objective: Objective, model: Probabilities, unknowns: Array) -> None:
         self.objective, self.model, self.unknowns = objective, model, unknowns
         used = np.flatnonzero(unknowns[:, :-1].any(axis=0))
         columns = used if len(used) else np.zeros(1, np.intp)
-        kept, frame = np.append(columns, objective.n_columns), objective.frame.take(columns)
+        kept, scaling = np.append(columns, objective.n_columns), objective.scaling.take(columns)
         mask = unknowns[:, kept] if np.count_nonzero(unknowns) <= NEWTON_UNKNOWNS else None
-        collect, n_scores = partial(_collect, model, columns, frame, mask), len(unknowns)
+        collect, n_scores = partial(_collect, model, columns, scaling, mask), len(unknowns)
         self.matrix, curvature, squares = objective.data.sum(collect, 4 * n_scores, 256, most_rows(4 * n_scores))
 
-        shift = np.abs(frame.centre * frame.unit)
+        shift = np.abs(scaling.centre * scaling.inv_scale)
         self.residual_norms = np.zeros(objective.shape[1])  # of each column's terms in the gradient, as it is summed
         self.residual_norms[kept] = np.sqrt(squares) + shift * np.sqrt(squares[-1])
         self.curvature = np.zeros(objective.shape)  # the loss's diagonal
-        curvature[:, :-1] *= ~is_constant(curvature[:, :-1], curvature[:, -1:], frame)
+        curvature[:, :-1] *= ~is_constant(curvature[:, :-1], curvature[:, -1:], scaling)
         self.curvature[:, kept] = curvature
         self.diagonal = self.curvature + objective.penalty.l2
         self.curved = unknowns & (self.diagonal > 1e-290)
@@ -161,7 +168,7 @@ class NewtonSystem:
 
 
 def _collect(
-    model: Model, columns: Array, frame: Frame, mask: Array | None, blocks: Iterator[Block]
+    model: Probabilities, columns: Array, scaling: Scaling, mask: Array | None, blocks: Iterator[Block]
 ) -> tuple[Array | None, Array, Array]:
     """The Hessian on `mask`, but for its diagonal; the diagonal; and the columns' squares under squared residuals."""
     matrix: Any = None
@@ -172,20 +179,20 @@ def _collect(
         features = block.features if whole else block.features.take_columns(columns).block(slice(0, len(proba)))
         residuals = residuals_of(proba, block.y)
         squares += _squares(
-            features, block.weighted(block.weighted(np.einsum("ik,ik->i", residuals, residuals))), frame
+            features, block.weighted(block.weighted(np.einsum("ik,ik->i", residuals, residuals))), scaling
         )
         if proba.shape[1] == 2:
             weight = block.weighted(proba[:, 0] * proba[:, 1])
             if mask is None:
-                curvature += _squares(features, weight, frame)[None]
+                curvature += _squares(features, weight, scaling)[None]
                 continue
-            grams = new_grams(1, frame)
-            features.add_gram(np.arange(len(proba)), weight, frame, grams[0], np.zeros(len(frame.unit)))
-            gram = finish_grams(grams, frame)[0]
+            grams = new_grams(1, scaling)
+            features.add_gram(np.arange(len(proba)), weight, scaling, grams[0], np.zeros(len(scaling.inv_scale)))
+            gram = finish_grams(grams, scaling)[0]
             curvature += gram.diagonal()[None]
             part = gram[np.ix_(mask[0], mask[0])]
         else:
-            X = features.in_frame(slice(None), frame)
+            X = features.scaled_rows(slice(None), scaling)
             weights = block.weighted((proba * _rest(proba)).T)
             curvature += weights @ (X * X)
             if mask is None:
@@ -195,9 +202,9 @@ def _collect(
     return matrix, curvature, squares
 
 
-def _squares(features: Features, weight: Array, frame: Frame) -> Array:
-    moments = features.moments(iter([(features, weight)]), frame)
-    return np.append(moments.squares, moments.total * frame.unit[-1])
+def _squares(features: Features, weight: Array, scaling: Scaling) -> Array:
+    moments = features.moments(iter([(features, weight)]), scaling)
+    return np.append(moments.squares, moments.total * scaling.inv_scale[-1])
 
 
 def _rest(proba: Array) -> Array:
@@ -215,6 +222,6 @@ def _softmax_hessian(X: Any, scaled_proba: Array, weights: Array, mask: Array) -
     Z = sp.hstack(scaled, "csr") if sparse else np.hstack(scaled)
     matrix, start = -(Z.T @ Z).toarray() if sparse else -(Z.T @ Z), 0
     for part, weight in zip(parts, weights, strict=True):
-        own, span = part.T @ (part * weight[:, None]), slice(start, start + part.shape[1])
-        matrix[span, span], start = own.toarray() if sparse else own, span.stop
+        own, place = part.T @ (part * weight[:, None]), slice(start, start + part.shape[1])
+        matrix[place, place], start = own.toarray() if sparse else own, place.stop
     return matrix

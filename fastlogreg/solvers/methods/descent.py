@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ...data import Array
-from ..goal import Goal, Solution, Start, Status
 from ..objective import Accumulator, Objective, Point
+from ..stopping import Solution, Start, Status, StoppingCriterion
 
 
 class Proposal(NamedTuple):
@@ -21,33 +21,35 @@ class Method(Protocol):
     def accumulator(self, proposal: Proposal | None) -> Accumulator | None:
         """What the next pass should find out. There is no proposal before the first."""
 
-    def propose(self, point: Point, goal: Goal) -> Proposal:
+    def propose(self, point: Point, stopping: StoppingCriterion) -> Proposal:
         """The step from this point."""
 
 
-def descend(objective: Objective, method: Method, start: Start, goal: Goal, step_budget: float = np.inf) -> Solution:
-    """Go downhill until the estimate meets the goal, for at most `step_budget` steps."""
+def descend(
+    objective: Objective, method: Method, start: Start, stopping: StoppingCriterion, step_budget: float = np.inf
+) -> Solution:
+    """Go downhill until the estimate meets the stopping criterion, for at most `step_budget` steps."""
     accumulator = method.accumulator(None)
     point = start.point if start.point and not accumulator else objective.evaluate(start.theta, accumulator)
     if not np.isfinite(point.value + point.grad.sum()):
         return Solution(start.theta, Status.NOT_FINITE)
-    first, best_gap, best_value, idle = len(goal.history), np.inf, np.inf, 0
+    first, best_gap, best_value, idle = len(stopping.history), np.inf, np.inf, 0
     while True:
         point = objective.shifted(point)
-        proposal = method.propose(point, goal)
+        proposal = method.propose(point, stopping)
         gap = proposal.gap
-        goal.record(point.value, gap)
-        near = gap <= goal.required(point.value)
-        polished = near and goal.polish and gap <= objective.resolution(point)
+        stopping.record(point.value, gap)
+        near = gap <= stopping.required(point.value)
+        polished = near and stopping.polish and gap <= objective.resolution(point)
         if (
             polished
-            or gap <= goal.wanted(point.value)
-            or (goal.rough and (proposal.final or gap < 0.1 * goal.history[first][1]))
+            or gap <= stopping.wanted(point.value)
+            or (stopping.rough and (proposal.final or gap < 0.1 * stopping.history[first][1]))
         ):
             return Solution(
                 point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED, point=point
             )
-        if goal.exhausted or len(goal.history) - first > step_budget:
+        if stopping.exhausted or len(stopping.history) - first > step_budget:
             return Solution(point.theta, Status.OUT_OF_ITERATIONS, point=point)
         # Where columns far from zero round the scores, a small fall in the value is only noise.
         noisy = best_gap <= gap < 100 * point.value * objective.score_rounding(point.theta) ** 2

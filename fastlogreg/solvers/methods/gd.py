@@ -5,23 +5,23 @@ It runs on standardised columns, with a step of 1 / L, where L bounds the curvat
 
 import numpy as np
 
-from ...data import Array, Dataset, Frame
+from ...data import Array, Dataset, Scaling
 from ..curvature.preconditioner import FLATTEST, MomentAccumulator
-from ..goal import Goal
 from ..objective import Objective, Point
+from ..stopping import StoppingCriterion
 from .descent import Proposal
 
 
 class GradientDescent:
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
-        data, frame = objective.data, objective.frame
-        moments = data.moments(frame)
-        self.mean = np.append(moments.sums / moments.total * frame.unit[-1], 0)
-        spread = np.append(moments.squares, moments.total * frame.unit[-1]) - moments.total * self.mean**2
+        data, scaling = objective.data, objective.scaling
+        moments = data.moments(scaling)
+        self.mean = np.append(moments.sums / moments.total * scaling.inv_scale[-1], 0)
+        spread = np.append(moments.squares, moments.total * scaling.inv_scale[-1]) - moments.total * self.mean**2
         # The loss bends by at most 1/4 (1/2 for softmax), and a correlation matrix by at most its trace.
         bound = (0.25 if objective.shape[0] == 1 else 0.5) * np.maximum(spread, 0)
-        least, most = _correlation_range(data, frame, self.mean, spread)
+        least, most = _correlation_range(data, scaling, self.mean, spread)
         curvature = bound * most + objective.penalty.l2
         self.length = 1 / np.where(curvature > 0, curvature, 1)
         # For the gap, allow the loss to bend ten thousand times less than it can.
@@ -31,7 +31,7 @@ class GradientDescent:
     def accumulator(self, proposal: Proposal | None) -> MomentAccumulator | None:
         return None
 
-    def propose(self, point: Point, goal: Goal) -> Proposal:
+    def propose(self, point: Point, stopping: StoppingCriterion) -> Proposal:
         theta, penalty = point.theta, self.objective.penalty
         grad = point.grad - point.grad[:, -1:] * self.mean
         step = self.objective.balanced(penalty.prox(theta - self.length * grad, self.length) - theta)
@@ -40,11 +40,11 @@ class GradientDescent:
         return Proposal(step, gap)
 
 
-def _correlation_range(data: Dataset, frame: Frame, mean: Array, spread: Array) -> tuple[float, float]:
+def _correlation_range(data: Dataset, scaling: Scaling, mean: Array, spread: Array) -> tuple[float, float]:
     """Bounds on the eigenvalues of the correlation matrix of the columns that vary."""
     varied = np.flatnonzero(spread[:-1] > 0)
     if not 0 < len(varied) <= len(spread) <= 1000 or not np.isfinite(spread).all():
         return 0.0, max(1.0, len(varied))
-    gram = (data.gram(frame) - data.total_weight * np.outer(mean, mean))[np.ix_(varied, varied)]
+    gram = (data.gram(scaling) - data.total_weight * np.outer(mean, mean))[np.ix_(varied, varied)]
     values = np.linalg.eigvalsh(gram / np.sqrt(np.outer(spread[varied], spread[varied])))
     return values[0], values[-1]

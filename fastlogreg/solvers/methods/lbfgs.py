@@ -9,8 +9,8 @@ import numpy as np
 from ...data import Array
 from ..curvature.preconditioner import MomentAccumulator, Preconditioner
 from ..curvature.secants import Secants
-from ..goal import Goal
 from ..objective import Objective, Point
+from ..stopping import StoppingCriterion
 from .descent import Proposal
 
 OUTDATED = 1.25  # the curvature is measured again once the objective has fallen by this factor
@@ -37,35 +37,35 @@ class LBFGS:
         outdated = self.age > SLOW or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
         return MomentAccumulator(self.objective, self.n_steps > SLOW) if outdated else None
 
-    def propose(self, point: Point, goal: Goal) -> Proposal:
+    def propose(self, point: Point, stopping: StoppingCriterion) -> Proposal:
         theta, preconditioner = point.theta, self.preconditioner
-        slope = self.penalty.subgradient(theta, point.grad)
+        subgrad = self.penalty.subgradient(theta, point.grad)
         bounds = free = None
         if not self.penalty.smooth:
-            bounds = self.penalty.orthant(theta, slope)
-            free = (slope != 0) | ((bounds[0] < theta) & (theta < bounds[1]))
+            bounds = self.penalty.orthant(theta, subgrad)
+            free = (subgrad != 0) | ((bounds[0] < theta) & (theta < bounds[1]))
         if point.statistics is not None:
-            preconditioner.update(point.statistics, slope, None if free is None else free.max(axis=0))
+            preconditioner.update(point.statistics, subgrad, None if free is None else free.max(axis=0))
             self.measured_value, self.age = point.value, 0
         if self.previous is not None:
             self.secants.add(self.previous, point)
         self.previous = point
         self.age, self.n_steps = self.age + 1, self.n_steps + 1
-        gap = preconditioner.gap_bound(theta, slope, free)
+        gap = preconditioner.gap_bound(theta, subgrad, free)
 
         if bounds is None or free is None:
-            step = self._step(slope, None)
+            step = self._step(subgrad, None)
         else:
             # Coefficients that even a step of their own would carry to an edge go straight there.
-            to_edge = np.where(slope > 0, bounds[0], bounds[1]) - theta
-            leaving = np.abs(to_edge) * preconditioner.diagonal < np.abs(slope)
+            to_edge = np.where(subgrad > 0, bounds[0], bounds[1]) - theta
+            leaving = np.abs(to_edge) * preconditioner.diagonal < np.abs(subgrad)
             free &= ~leaving
-            step = np.where(leaving, to_edge, self._step(slope * free, free) * free)
-        return Proposal(step, max(gap, -float(np.vdot(slope, step))), bounds=bounds)
+            step = np.where(leaving, to_edge, self._step(subgrad * free, free) * free)
+        return Proposal(step, max(gap, -float(np.vdot(subgrad, step))), bounds=bounds)
 
-    def _step(self, slope: Array, free: Array | None) -> Array:
+    def _step(self, subgrad: Array, free: Array | None) -> Array:
         def precondition(grad: Array) -> Array:
             return self.preconditioner.apply(grad, free)
 
-        scale = self.secants.scale(precondition, slope.shape)
-        return -self.secants.apply(slope, lambda grad: scale * precondition(grad))
+        scale = self.secants.scale(precondition, subgrad.shape)
+        return -self.secants.apply(subgrad, lambda grad: scale * precondition(grad))

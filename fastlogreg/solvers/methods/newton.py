@@ -14,9 +14,9 @@ from ..curvature.cholesky import Cholesky
 from ..curvature.hessian import Hessian, HessianAccumulator, RowNorms
 from ..curvature.quadratic import NonsmoothQuadratic
 from ..curvature.secants import Secants
-from ..curvature.system import measure_weak_directions, model_of, without_shift
-from ..goal import Goal, Start
+from ..curvature.system import measure_weak_directions, probabilities_at, without_shift
 from ..objective import Objective, Point
+from ..stopping import Start, StoppingCriterion
 from .descent import Proposal
 
 STEADY = 0.3  # a step that moves no score further than this leaves the curvature much as it was
@@ -25,7 +25,7 @@ CHEAP = 0.05  # of a pass: a Hessian gains nothing by costing less
 ROUGH_ROWS = 16  # for each column, in the roughest Gram matrix of a pair of classes
 
 
-class Model:
+class QuadraticModel:
     """A Hessian made ready to solve with."""
 
     def __init__(self, objective: Objective, hessian: Hessian, point: Point, collinear: bool, passes: float) -> None:
@@ -39,10 +39,10 @@ class Model:
         diagonal = self.matrix.reshape(-1)[:: len(self.matrix) + 1].reshape(n_scores, size)
         diagonal += penalty.l2
         # Where curvature has all but vanished, a raised diagonal holds back that column alone.
-        slope = np.abs(penalty.subgradient(point.theta, point.grad))
-        if np.count_nonzero(slope * hessian.span >= LONGEST_STEP * diagonal):
-            longest = LONGEST_STEP / np.where(hessian.span > 0, hessian.span, 1) + 3 * np.abs(point.theta)
-            np.maximum(diagonal, slope / longest, out=diagonal)
+        subgrad = np.abs(penalty.subgradient(point.theta, point.grad))
+        if np.count_nonzero(subgrad * hessian.max_abs >= LONGEST_STEP * diagonal):
+            longest = LONGEST_STEP / np.where(hessian.max_abs > 0, hessian.max_abs, 1) + 3 * np.abs(point.theta)
+            np.maximum(diagonal, subgrad / longest, out=diagonal)
             diagonal[diagonal == 0] = 1
         if n_scores > 1:  # pin down the shift that is common to all classes
             smooth = np.flatnonzero(~penalty.nonsmooth)
@@ -56,7 +56,7 @@ class Model:
     def _factor(self, positions: Array | slice, point: Point) -> Cholesky:
         cholesky = Cholesky(self.matrix[positions][:, positions])
         if not self.collinear and not cholesky.pivots().all():
-            model, diagonal = model_of(self.objective.to_params(point.theta)), self.hessian.matrix.diagonal()
+            model, diagonal = probabilities_at(self.objective.to_params(point.theta)), self.hessian.matrix.diagonal()
             measure_weak_directions(
                 cholesky, self.objective, model, positions, diagonal.reshape(point.theta.shape), self.passes
             )
@@ -97,7 +97,7 @@ class Newton:
         self.objective, self.inherited = objective, start.hessian
         self.diagonal = None if start.hessian is None else start.hessian.diagonal + objective.penalty.l2
         self.norms: RowNorms | None = None
-        self.span = np.zeros(objective.shape[1]) if start.hessian is None else start.hessian.span
+        self.max_abs = np.zeros(objective.shape[1]) if start.hessian is None else start.hessian.max_abs
         self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), effort
         self.decrement, self.slow, self.collinear = inf, effort > 1, False
         # How far scores have moved since the Hessian was taken: in the mean, and at most through one column.
@@ -129,17 +129,20 @@ class Newton:
             self.norms = RowNorms(objective, self.diagonal)
         return HessianAccumulator(objective, rows / objective.n_rows, self.norms)
 
-    def propose(self, point: Point, goal: Goal) -> Proposal:
-        target = goal.wanted(point.value)
+    def propose(self, point: Point, stopping: StoppingCriterion) -> Proposal:
+        target = stopping.wanted(point.value)
         short_step = self.mean_move < 0.1 and self.column_drift < STEADY
         if hessian := point.statistics or self.inherited:
             if hessian.theta is None:
                 hessian, self.mean_drift, self.column_drift = hessian._replace(theta=point.theta), 0.0, 0.0
             # Where the rows drawn have missed a column, its last known size must hold its step back.
             if hessian.thinning > 1:
-                hessian = hessian._replace(span=np.where(hessian.span > 0, hessian.span, self.span))
-            self.span = hessian.span
-            self.model, self.inherited = Model(self.objective, hessian, point, self.collinear, goal.spent), None
+                hessian = hessian._replace(max_abs=np.where(hessian.max_abs > 0, hessian.max_abs, self.max_abs))
+            self.max_abs = hessian.max_abs
+            self.model, self.inherited = (
+                QuadraticModel(self.objective, hessian, point, self.collinear, stopping.spent),
+                None,
+            )
             self.diagonal = hessian.diagonal + self.objective.penalty.l2
         model, smooth = self.model, self.objective.penalty.smooth
         step, decrement = model.step(point, exact=self.slow)
@@ -161,16 +164,16 @@ class Newton:
             gap = decrement * min(max(10 * contraction, 0.1 if model.hessian.thinning > 1 else 0), 1.5)
         else:
             gap = decrement * 1.5
-        moves = np.abs(step) * model.hessian.span
+        moves = np.abs(step) * model.hessian.max_abs
         if model.ill_conditioned:  # the moves through such columns cancel
             moves = np.minimum(moves, 3 * self.mean_move)
         if moves.max() > 10 * LONGEST_STEP:
-            excess = (moves / (10 * LONGEST_STEP + 30 * np.abs(point.theta).max(axis=0) * model.hessian.span)).max()
+            excess = (moves / (10 * LONGEST_STEP + 30 * np.abs(point.theta).max(axis=0) * model.hessian.max_abs)).max()
             if excess > 1:  # the rows drawn have missed all the curvature of some combination of columns
                 step, moves, self.effort = step / excess, moves / excess, 32 * self.effort
         final = model.n_steps > 1 or model.hessian.thinning == 1 or model.hessian.theta is not point.theta
         self.column_move = float(moves.max())
-        return Proposal(step, gap, final and not goal.refusals)
+        return Proposal(step, gap, final and not stopping.refusals)
 
     def _refresh_pays(self, gap: float) -> bool:
         """Whether a new Hessian saves more passes than it costs. Each step shrinks the gap by the model's error."""
@@ -186,10 +189,10 @@ class Newton:
         """Whether a Hessian rests on enough rows in every column."""
         row_weight = hessian.thinning * self.objective.data.total_weight / self.objective.n_rows
         known = hessian.thinning == 1 or hessian.theta is not None  # it was drawn from all of them
-        return known or bool((hessian.diagonal > 25 * row_weight * hessian.span**2)[:-1].all())
+        return known or bool((hessian.diagonal > 25 * row_weight * hessian.max_abs**2)[:-1].all())
 
 
 def _distance(hessian: Hessian, move: Array) -> tuple[float, float]:
     """How far a move shifts the scores: in the mean, and at most through one column."""
-    flat, curvature = move.reshape(-1), (hessian.diagonal / (hessian.span**2 + 1e-300)).max()
-    return (abs(flat @ hessian.matrix @ flat) / (curvature + 1e-300)) ** 0.5, (np.abs(move) * hessian.span).max()
+    flat, curvature = move.reshape(-1), (hessian.diagonal / (hessian.max_abs**2 + 1e-300)).max()
+    return (abs(flat @ hessian.matrix @ flat) / (curvature + 1e-300)) ** 0.5, (np.abs(move) * hessian.max_abs).max()

@@ -18,9 +18,9 @@ from ...data import Array, Block, Sparse
 from ...data.features import aligned_zeros, padded
 from ...data.sampling import shuffled
 from ..certificate import entropies
-from ..goal import Goal, Solution, Status
 from ..objective import Objective
 from ..penalty import KKT_MARGIN
+from ..stopping import Solution, Status, StoppingCriterion
 
 OVER_RELAXATION = 1.8
 ROUNDS = 6  # times in an epoch that threads pool their work
@@ -32,19 +32,19 @@ def applies(objective: Objective) -> bool:
     """Whether the data are sparse, and every coefficient has the same penalty and no bounds."""
     if not isinstance(objective.data.features, Sparse):
         return False
-    penalty, unit = objective.penalty, objective.frame.unit[:-1]
-    l1, l2 = penalty.l1[:-1] / unit, penalty.l2[:-1] / unit / unit
+    penalty, inv_scale = objective.penalty, objective.scaling.inv_scale[:-1]
+    l1, l2 = penalty.l1[:-1] / inv_scale, penalty.l2[:-1] / inv_scale / inv_scale
     uniform = l2.max() <= l2.min() * (1 + 1e-12) and l1.max() <= l1.min() * (1 + 1e-12) and l1[0] + l2[0] > 0
     return bool(uniform and not penalty.bounded)
 
 
 class DualAscent:
     def __init__(self, objective: Objective) -> None:
-        data, (n_scores, size), unit = objective.data, objective.shape, objective.frame.unit
+        data, (n_scores, size), inv_scale = objective.data, objective.shape, objective.scaling.inv_scale
         assert isinstance(data.features, Sparse)
         self.objective, self.features = objective, data.features
         lengths = data.features.squared_lengths(data.n_threads)
-        l1, l2 = objective.penalty.l1[0] / unit[0], objective.penalty.l2[0] / unit[0] / unit[0]
+        l1, l2 = objective.penalty.l1[0] / inv_scale[0], objective.penalty.l2[0] / inv_scale[0] / inv_scale[0]
         # L1 with too little L2 gets a proximal term, centred on the last epoch's coefficients.
         weighted = lengths * data.weight if len(data.weight) else lengths
         typical = weighted.sum() / (np.count_nonzero(data.weight) or len(lengths)) or 1.0
@@ -53,7 +53,7 @@ class DualAscent:
         self.centre = np.zeros((n_scores, size - 1))
         # The intercept's step has a floor, or short rows and a strong penalty would make it the slowest unknown.
         curvature = (data.class_totals * (1 - data.class_totals / data.total_weight)).min()
-        self.intercept_rate = max(0.04 * weighted.sum() / data.total_weight, 30 * self.l2 / curvature) * unit[-1]
+        self.intercept_rate = max(0.04 * weighted.sum() / data.total_weight, 30 * self.l2 / curvature) * inv_scale[-1]
 
         # Each thread works on a copy of the sums, and overstates its effect on them to leave room for the others'.
         n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))
@@ -74,7 +74,7 @@ class DualAscent:
         if self.proximal_share and typical > UNEVEN * data.features.row_size * data.features.median_square():
             self.stiffness = np.inf  # the L2 that a few large columns call for would hold back all the others
 
-    def solve(self, goal: Goal, patient: bool) -> Solution:
+    def solve(self, stopping: StoppingCriterion, patient: bool) -> Solution:
         """Unless `patient`, give up as soon as progress is slow. A later call goes on from where this one stops."""
         value, mismatches = None, self.mismatches
         drifts: list[float] = []
@@ -85,17 +85,17 @@ class DualAscent:
             mismatches.append(mismatch or np.inf)
             if value is None or mismatch > 0.2 * value:
                 value = max(self._dual_value(self._params()), 0) + gap
-            target = max(goal.wanted(value) / 2, 1e-13 * value)  # its proof is a difference of two rounded sums
+            target = max(stopping.wanted(value) / 2, 1e-13 * value)  # its proof is a difference of two rounded sums
             if gap <= target:
                 gap += self._drift(self._params())
                 slow = not patient and len(drifts) > 6 and gap > SLOW * drifts[-6]
                 drifts.append(gap)
-            goal.record(value, gap)
+            stopping.record(value, gap)
             if gap <= target:
                 return self._solution(Status.CONVERGED)
             if slow or not 0 < mismatch < np.inf:
                 return self._solution(Status.STALLED)
-            if goal.exhausted:
+            if stopping.exhausted:
                 return self._solution(Status.OUT_OF_ITERATIONS)
 
     def _solution(self, status: Status) -> Solution:
@@ -157,9 +157,9 @@ class DualAscent:
         drift = 3 * self.intercept_rate * self.imbalance @ self.imbalance
         if self.proximal_share:
             # These moves are the residuals of the KKT conditions. However stiff the proximal term makes a column, one
-            # that is pulled past its threshold may have a whole unit of the frame to go.
-            coef, unit = params[:, :-1], self.objective.frame.unit[:-1]
-            room = 10 * np.abs(coef) + 3 * unit
+            # that is pulled past its threshold may have a whole unit of the scaling to go.
+            coef, inv_scale = params[:, :-1], self.objective.scaling.inv_scale[:-1]
+            room = 10 * np.abs(coef) + 3 * inv_scale
             drift += ((self.proximal_share * coef - self.centre) ** 2 * (3 + KKT_MARGIN * room / self.threshold)).sum()
         return self.l2 * float(drift)
 

@@ -11,8 +11,8 @@ from ...data import Array, Dataset
 from ...data.dataset import Meter
 from ...data.sampling import shuffled
 from ...data.streams.stepping import Rows
-from ..goal import Watcher
 from ..objective import null_intercepts
+from ..stopping import Watcher
 from .learner import Learner, Plan
 
 LONGEST_RUN = 8  # of neighbouring rows: one step, and in a column one cache line

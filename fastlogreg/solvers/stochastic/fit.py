@@ -8,8 +8,8 @@ from enum import Enum, auto
 from ...data import Array, Dataset
 from ..blas import single_threaded_blas
 from ..fit import fit as exact_fit
-from ..goal import Status, Watcher
 from ..problem import Settings
+from ..stopping import Status, Watcher
 from .epochs import Run, Stopping, blind_params, run_epochs
 from .learner import Plan
 

@@ -1,7 +1,7 @@
 """What solvers need in order to estimate curvature: column moments, row samples and Gram matrices.
 
-Dense values are read in a frame, as (x - centre) * unit. `span` gathers the largest square of each
-column in that frame, over the rows that carry weight.
+Dense values are read as (x - centre) * inv_scale. `max_squares` gathers the largest square of each
+scaled column, over the rows that carry weight.
 """
 
 from math import sqrt
@@ -63,18 +63,18 @@ def thin(
 
 
 @kernel
-def row_norms_dense(X: Matrix, centre: Vector, unit: Vector, out: VectorOut) -> None:
+def row_norms_dense(X: Matrix, centre: Vector, inv_scale: Vector, out: VectorOut) -> None:
     """Add each row's squared length to `out`."""
     n, d = X.shape[0], X.shape[1]
     centres: Pointer = at(centre, 0)
-    units: Pointer = at(unit, 0)
+    inv_scales: Pointer = at(inv_scale, 0)
     if by_rows(X):
         for i in range(0, n, 2):
             even: Lanes = splat(0.0)
             odd: Lanes = splat(0.0)
             for j in range(0, d, LANES):
                 middle: Lanes = load(centres, j, d - j)
-                scale: Lanes = load(units, j, d - j)
+                scale: Lanes = load(inv_scales, j, d - j)
                 values: Lanes = (load(row(X, i), j, d - j) - middle) * scale
                 even += values * values
                 values = (load(row(X, min(i + 1, n - 1)), j, d - j) - middle) * scale
@@ -88,16 +88,16 @@ def row_norms_dense(X: Matrix, centre: Vector, unit: Vector, out: VectorOut) -> 
         for j in range(d):
             column: RealPointer = at(row(X, 0), j * (X.strides[1] // X.itemsize))
             for i in range(0, n, LANES):
-                values = (load(column, i, n - i) - splat(centre[j])) * splat(unit[j])
+                values = (load(column, i, n - i) - splat(centre[j])) * splat(inv_scale[j])
                 store(at(out, 0), i, n - i, load(at(out, 0), i, n - i) + values * values)
 
 
 @kernel
-def row_norms_csr(data: Reals, indices: Integers, indptr: Integers, unit: Vector, out: VectorOut) -> None:
+def row_norms_csr(data: Reals, indices: Integers, indptr: Integers, inv_scale: Vector, out: VectorOut) -> None:
     for i in range(indptr.shape[0] - 1):
         length: float = 0.0
         for k in range(indptr[i], indptr[i + 1]):
-            value: float = data[k] * unit[indices[k]]
+            value: float = data[k] * inv_scale[indices[k]]
             length += value * value
         out[i] += length
 
@@ -110,19 +110,19 @@ def gather_rows(
     first: Index,
     count: Index,
     centre: Vector,
-    unit: Vector,
+    inv_scale: Vector,
     tile: TableOut,
-    span: VectorOut,
+    max_squares: VectorOut,
 ) -> None:
-    """Fill `tile` with `count` of the rows, each followed by the intercept's unit and times its weight's root."""
+    """Fill `tile` with `count` of the rows, each followed by the intercept's column and times its weight's root."""
     d = X.shape[1]
     roots: PointerOut = stack(GATHERED_ROWS)
     for k in range(count):
         roots[k] = sqrt(weight[first + k])
     for j in range(0, d, LANES):
         middle: Lanes = load(at(centre, 0), j, d - j)
-        scale: Lanes = load(at(unit, 0), j, d - j)
-        largest: Lanes = load(at(span, 0), j, d - j)
+        scale: Lanes = load(at(inv_scale, 0), j, d - j)
+        largest: Lanes = load(at(max_squares, 0), j, d - j)
         if not by_rows(X):
             for lane in range(j, min(j + LANES, d)):
                 for k in range(count):
@@ -134,9 +134,9 @@ def gather_rows(
             if roots[k] > 0.0:
                 largest = larger(largest, values * values)
             store(row(tile, k), j, LANES, splat(roots[k]) * values)
-        store(at(span, 0), j, d - j, largest)
+        store(at(max_squares, 0), j, d - j, largest)
     for k in range(count):
-        tile[k, d] = roots[k] * unit[d]
+        tile[k, d] = roots[k] * inv_scale[d]
 
 
 @kernel
@@ -145,9 +145,9 @@ def gram_dense(
     rows: Positions,
     weight: Vector,
     centre: Vector,
-    unit: Vector,
+    inv_scale: Vector,
     gram: TableOut,
-    span: VectorOut,
+    max_squares: VectorOut,
     tile: TableOut,
 ) -> None:
     """Add to the upper triangle of the rows' Gram matrix, which has the intercept last.
@@ -157,7 +157,7 @@ def gram_dense(
     width = tile.shape[1]
     for first in range(0, rows.shape[0], tile.shape[0]):
         count = min(tile.shape[0], rows.shape[0] - first)
-        gather_rows(X, rows, weight, first, count, centre, unit, tile, span)
+        gather_rows(X, rows, weight, first, count, centre, inv_scale, tile, max_squares)
         for a in range(0, width, PANEL):
             for b in range(a, width, LANES):
                 add_panel(at(row(tile, 0), a), 1, width, at(row(tile, 0), b), width, count, at(row(gram, a), b), width)
@@ -170,12 +170,12 @@ def gram_csr(
     indptr: Integers,
     rows: Positions,
     weight: Vector,
-    unit: Vector,
+    inv_scale: Vector,
     gram: TableOut,
-    span: VectorOut,
+    max_squares: VectorOut,
 ) -> None:
     """As `gram_dense`, without centring."""
-    d = unit.shape[0] - 1
+    d = inv_scale.shape[0] - 1
     for k in range(rows.shape[0]):
         prefetch(at(indptr, 0), rows[min(k + 8, rows.shape[0] - 1)])
         coming = indptr[rows[min(k + 4, rows.shape[0] - 1)]]
@@ -186,25 +186,25 @@ def gram_csr(
         stop = indptr[rows[k] + 1]
         for a in range(indptr[rows[k]], stop):
             j = indices[a]
-            value: float = data[a] * unit[j]
-            span[j] = max(span[j], value * value)
+            value: float = data[a] * inv_scale[j]
+            max_squares[j] = max(max_squares[j], value * value)
             line: PointerOut = row(gram, j)
             scaled: float = weight[k] * value
             line[j] += scaled * value
-            line[d] += scaled * unit[d]
+            line[d] += scaled * inv_scale[d]
             for b in range(a + 1, stop):
                 other = indices[b]
-                term: float = scaled * (data[b] * unit[other])
+                term: float = scaled * (data[b] * inv_scale[other])
                 if other > j:
                     line[other] += term
                 else:  # unsorted or repeated
                     gram[other, j] += term + term if other == j else term
-        gram[d, d] += weight[k] * unit[d] * unit[d]
+        gram[d, d] += weight[k] * inv_scale[d] * inv_scale[d]
 
 
 @kernel
-def moments_dense(X: Matrix, weight: Vector, centre: Vector, unit: Vector, out: TableOut) -> None:
-    """Add each column's weighted sum to out[0] and its weighted sum of squares to out[1]; out[2] is the span."""
+def moments_dense(X: Matrix, weight: Vector, centre: Vector, inv_scale: Vector, out: TableOut) -> None:
+    """Gather each column's weighted sum, weighted sum of squares and largest square in the lines of `out`."""
     n, d = X.shape[0], X.shape[1]
     sums: PointerOut = row(out, 0)
     squares: PointerOut = row(out, 1)
@@ -214,7 +214,7 @@ def moments_dense(X: Matrix, weight: Vector, centre: Vector, unit: Vector, out: 
         for start in range(0, n, step):  # a few rows at a time, so that the sums stay in registers
             for j in range(0, d, LANES):
                 middle: Lanes = load(at(centre, 0), j, d - j)
-                scale: Lanes = load(at(unit, 0), j, d - j)
+                scale: Lanes = load(at(inv_scale, 0), j, d - j)
                 first: Lanes = splat(0.0)
                 second: Lanes = first
                 largest: Lanes = first
@@ -236,7 +236,7 @@ def moments_dense(X: Matrix, weight: Vector, centre: Vector, unit: Vector, out: 
             column: RealPointer = at(row(X, 0), j * (X.strides[1] // X.itemsize))
             first, second, largest = splat(0.0), splat(0.0), splat(0.0)
             for i in range(0, n, LANES):
-                values = (load(column, i, n - i) - splat(centre[j])) * splat(unit[j])
+                values = (load(column, i, n - i) - splat(centre[j])) * splat(inv_scale[j])
                 weighted = load(weights, i, n - i) * values
                 first += weighted
                 second += weighted * values
@@ -250,7 +250,7 @@ def moments_dense(X: Matrix, weight: Vector, centre: Vector, unit: Vector, out: 
 
 @kernel
 def moments_csr(data: Reals, indices: Integers, indptr: Integers, weight: Vector, out: TableOut) -> None:
-    """`moments_dense` without centring, and transposed: `out[column]` holds the three figures, then the unit."""
+    """`moments_dense` without centring, and transposed: `out[column]` holds the three figures, then `inv_scale`."""
     for i in range(indptr.shape[0] - 1):
         share: float = weight[i]
         for k in range(indptr[i], indptr[i + 1] if share > 0.0 else 0):

@@ -1,6 +1,6 @@
-"""Between the data's own units and a frame, in which a column is x * unit - shift.
+"""Between the data's own units and scaled columns, x * inv_scale - shift.
 
-Tables in the frame are `[class, column]`, and those in the data's units `[column, class]`. The intercept comes last.
+Scaled tables are `[class, column]`, and those in the data's units `[column, class]`. The intercept comes last.
 """
 
 from .compiler import kernel
@@ -9,24 +9,24 @@ from .types import Lanes, Table, TableOut, Vector
 
 
 @kernel
-def leave_frame(theta: Table, unit: Vector, shift: Vector, params: TableOut) -> None:
-    d = unit.shape[0] - 1
+def unscale_coefficients(theta: Table, inv_scale: Vector, shift: Vector, params: TableOut) -> None:
+    d = inv_scale.shape[0] - 1
     for k in range(theta.shape[0]):
-        params[d, k] = theta[k, d] * unit[d]
+        params[d, k] = theta[k, d] * inv_scale[d]
     for j in range(d):
         for k in range(theta.shape[0]):
-            params[j, k] = theta[k, j] * unit[j]
+            params[j, k] = theta[k, j] * inv_scale[j]
             if shift[j] != 0.0:
                 params[d, k] -= theta[k, j] * shift[j]
 
 
 @kernel
-def enter_frame(raw: Table, unit: Vector, shift: Vector, noise: float, grad: TableOut) -> None:
+def scale_gradient(raw: Table, inv_scale: Vector, shift: Vector, noise: float, grad: TableOut) -> None:
     """For a gradient. On a constant column, whose shift is 1, centring leaves only `noise`, which is dropped."""
-    d = unit.shape[0] - 1
+    d = inv_scale.shape[0] - 1
     for j in range(d + 1):
         for k in range(grad.shape[0]):
-            value: float = raw[j, k] * unit[j] - raw[d, k] * shift[j]
+            value: float = raw[j, k] * inv_scale[j] - raw[d, k] * shift[j]
             grad[k, j] = 0.0 if abs(abs(shift[j]) - 1.0) < 1e-15 and abs(value) < noise else value
 
 

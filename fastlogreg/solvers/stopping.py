@@ -32,7 +32,7 @@ class Start(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """From a method, CONVERGED means only that its estimate has met the goal."""
+    """From a method, CONVERGED means only that its estimate has met the stopping criterion."""
 
     theta: Array
     status: Status
@@ -43,7 +43,7 @@ class Solution(NamedTuple):
 
 
 @dataclass
-class Goal:
+class StoppingCriterion:
     """When to stop, and the record of getting there. Values and gaps are in units of the summed loss."""
 
     relative: float
