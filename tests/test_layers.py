@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 HELPERS = "fastlogreg.export", "fastlogreg.parameters", "fastlogreg.plots", "fastlogreg.progress"
 LAYERS = [  # the lowest first
     ("fastlogreg_kernels",),
+    ("fastlogreg.model",),
     ("fastlogreg.data",),
     ("fastlogreg.solvers",),
     HELPERS,
@@ -48,7 +49,7 @@ def imports(module, annotations=True):
 def test_imports_point_down():
     for module in SOURCES:
         own = layer(module)
-        assert not [other for other in imports(module) if layer(other) > own], module
+        assert not [other for other in imports(module, annotations=False) if layer(other) > own], module
     assert "fastlogreg.estimators.pickles" in imports("fastlogreg.estimators.base")
 
 

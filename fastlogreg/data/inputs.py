@@ -14,15 +14,16 @@ from fastlogreg_kernels import checks
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
 from fastlogreg_kernels.threads import thread_count
 
-from .csc import Csc
-from .dataset import Dataset
-from .dense import Dense
-from .features import Array, Features
-from .formats import as_csr
+from ..model import Labels, Target
 from .labels import encode_labels
 from .limits import check_size
-from .sparse import Sparse
-from .tables.encoding import encode, schema_of
+from .matrices.csc import Csc
+from .matrices.dense import Dense
+from .matrices.features import Array, Features, Outline, Scorable
+from .matrices.formats import as_csr
+from .matrices.sparse import Sparse
+from .memory import MemoryDataset
+from .tables.encoding import encode
 from .tables.schema import learn, settle, term_names
 from .tables.table import Table, is_table, to_numpy
 
@@ -31,11 +32,16 @@ def as_features(X: Any) -> Features:
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
         return Dense(np.asarray(X))
     if sp.issparse(X):
-        return _as_sparse(X)
+        return _as_sparse(X).csr()
     if is_table(X):
         table = Table(X)
         return encode(table, settle(learn(table)), thread_count(None))
     return Dense(as_array(X))
+
+
+def as_scorable(X: Any) -> Scorable:
+    """As `as_features`, for prediction, which needs no copy of a CSC matrix."""
+    return _as_sparse(X) if sp.issparse(X) else as_features(X)
 
 
 def as_table(X: Any, missing: str = "error") -> Table | None:
@@ -52,7 +58,7 @@ def as_array(X: Any) -> Array:
     return checks.real_array(X.astype(float) if X.dtype == object else X, "X")
 
 
-def _as_sparse(X: Any) -> Sparse:
+def _as_sparse(X: Any) -> Sparse | Csc:
     # scikit-learn's errors would print the matrix, which can crash on a corrupt one.
     if X.ndim != 2:
         raise ValueError(f"Expected 2D input, but X has shape {X.shape}. Reshape your data.")
@@ -67,12 +73,12 @@ def _as_sparse(X: Any) -> Sparse:
     return Sparse(data, indices, indptr, X.shape[1])
 
 
-def refuse_non_finite(features: Features) -> NoReturn:
+def refuse_non_finite(features: Outline) -> NoReturn:
     """Called once a pass has given NaN, to say why."""
     if found := features.first_non_finite():
         row, column, value = found
         kind = "NaN" if np.isnan(value) else "infinity"
-        schema = schema_of(features)
+        schema = features.schema
         names = None if schema is None else term_names(schema, features.shape[1])
         name = column if names is None else repr(names[column])
         remedy = "Drop or fill in such values" + ', or fit with missing="indicator"' * (kind == "NaN")
@@ -88,7 +94,7 @@ def _non_finite_columns(features: Any, names: Array) -> str:
         if isinstance(features, Dense):
             found[kind] = names[test(features.X).any(axis=0)]
         else:
-            data, indices, _ = features.parts
+            data, indices, _ = features.csr().parts
             found[kind] = names[np.unique(indices[test(data)])]
     lines = (f"\nColumns with {kind}: {', '.join(map(repr, own))}." for kind, own in found.items() if len(own))
     return "".join(lines) if sum(map(len, found.values())) > 1 else ""
@@ -143,19 +149,17 @@ class Classes(NamedTuple):
     def fitted(self) -> Array:
         return self.labels if self.present is None else self.labels[self.present]
 
-    def encode(self, codes: Array, weight: Array, offset: Any) -> tuple[Array, Array, Array]:
+    def encode(self, codes: Array, weight: Array, offset: Any) -> tuple[Target, Array, Array]:
         """A dataset's y, weight and offset, from each row's position in `labels` and its checked sample weight."""
         if self.factors is not None:
             factors = self.factors[codes.astype(np.intp, copy=False)]
             weight = factors * weight if len(weight) else factors
-        if self.present is not None:
-            codes = renumbered(codes, self.present)
-        return codes.astype(np.float64, copy=False), weight, as_offsets(offset, len(codes), len(self.fitted))
-
-
-def renumbered(codes: Array, present: Array) -> Array:
-    """Each row's number among the classes `present`. The other rows have no weight, and take a neighbour's number."""
-    return np.maximum(np.cumsum(present) - 1.0, 0)[codes.astype(np.intp, copy=False)]
+        y = Labels(codes.astype(np.float64, copy=False))
+        return (
+            y if self.present is None else y.among(self.present),
+            weight,
+            as_offsets(offset, len(y), len(self.fitted)),
+        )
 
 
 def label_totals(codes: Array, counts: Array, weight: Array) -> Array:
@@ -170,7 +174,7 @@ def as_dataset(
     class_weight: Any,
     n_threads: int,
     allow_one_class: bool = False,
-) -> tuple[Dataset, Array]:
+) -> tuple[MemoryDataset, Array]:
     """The checked data, and its classes. A class whose rows all have zero weight is left out, as they are."""
     n = features.shape[0]
     labels, codes, counts = encode_labels(y, n, n_threads)
@@ -179,7 +183,7 @@ def as_dataset(
     classes, totals = weigh_classes(
         labels, label_totals(codes, counts, weight), class_weight, offset is not None, allow_one_class
     )
-    return Dataset(features, *classes.encode(codes, weight, offset), totals, n_threads), classes.fitted
+    return MemoryDataset(features, *classes.encode(codes, weight, offset), totals, n_threads), classes.fitted
 
 
 def weigh_classes(

@@ -6,12 +6,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
+from fastlogreg_kernels.machine import CACHED_LABELS
 from fastlogreg_kernels.threads import map_shares
 
-from .features import Array
+from .matrices.features import Array
 from .tables.table import WIDE_INTEGERS, factorise, is_numeric, to_numpy
 
-CACHED_LABELS = 60_000  # a block of these is copied and checked while it is in cache
 SMALL_LABELS = 1 << 16  # whole-number labels within this range are counted instead of sorted
 MISSING_LABEL = "Input y contains NaN or a missing label, first at row {}. Drop such rows."
 

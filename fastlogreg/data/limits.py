@@ -5,15 +5,16 @@ from pathlib import Path
 
 import psutil
 
-from .features import Features
+from ..model import loss_for
+from .matrices.features import Outline
 
 STORED_COPIES = 3  # of the coefficients of all columns
 WORKING_COPIES = 12  # of those of the columns in use: the least that a solver keeps
 OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def check_size(features: Features, n_classes: int) -> None:
-    (n, d), n_scores = features.shape, 1 if n_classes == 2 else n_classes
+def check_size(features: Outline, n_classes: int) -> None:
+    (n, d), n_scores = features.shape, loss_for(max(n_classes, 2)).n_scores
     values = n_scores * (STORED_COPIES * d + WORKING_COPIES * min(d, n * features.row_size))
     like_an_id = n_classes**2 > n
     size = 8 * (values + like_an_id * n * n_scores)  # so many classes also need every row's probabilities

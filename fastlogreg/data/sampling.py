@@ -4,7 +4,7 @@ import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 
-from .features import Array
+from .matrices.features import Array
 
 GOLDEN = (5**0.5 - 1) / 2
 

@@ -8,18 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data import Array, Dataset
-from ..data.inputs import renumbered
+from ..data import Array, Dataset, MemoryDataset
 
 NEGLIGIBLE = float(np.log(np.finfo(np.float64).eps))  # as a score
 
 
-def without_absent(data: Dataset) -> Dataset:
+def without_absent(data: MemoryDataset) -> MemoryDataset:
     """The data of the classes that have weight, which must be two or more."""
     present = data.class_totals > 0
     if present.all():
         return data
-    y, offset = renumbered(data.y, present), data.offset
+    y, offset = data.y.among(present), data.offset
     if len(offset):
         offset = np.ascontiguousarray(offset[:, present])
     if np.count_nonzero(present) == 2:

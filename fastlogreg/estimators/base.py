@@ -15,24 +15,34 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from fastlogreg_kernels.threads import thread_count
 
 from ..data import Array, Dataset, Features
-from ..data.dataset import probabilities
-from ..data.inputs import as_array, as_dataset, as_features, as_offsets, as_table, as_weights, refuse_non_finite
+from ..data.inputs import (
+    as_array,
+    as_dataset,
+    as_features,
+    as_offsets,
+    as_scorable,
+    as_table,
+    as_weights,
+    refuse_non_finite,
+)
 from ..data.labels import encode_labels
+from ..data.matrices.features import Scorable
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
 from ..data.partitions.partitioned import Source, as_partitioned
 from ..data.streams.stepping import Rows
-from ..data.tables.encoding import encode, schema_of
+from ..data.tables.encoding import encode
 from ..data.tables.gaps import to_zero_filled
 from ..data.tables.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
 from ..data.tables.table import Name, Table, is_table
+from ..model import loss_for
 from ..parameters import Rule
 from . import pickles
 from .absent import certain_params
 from .deploy import DeployMixin
-from .prediction import Output, labels, log_probabilities, predict, scores
+from .prediction import Output, labels, log_probabilities, predict, probabilities, scores
 
-Columns = TypeVar("Columns", Features, Table)
+Columns = TypeVar("Columns", Features, Scorable, Table)
 Encoder = Callable[[Table, Schema], Features]
 
 
@@ -40,7 +50,7 @@ class LinearClassifier(DeployMixin, ClassifierMixin, BaseEstimator):
     """A fitted model holds only arrays and built-in values, so that its pickle outlives this code."""
 
     _rules: ClassVar[dict[str, Rule]]
-    _reads_blocks: ClassVar = False  # rather than single rows, so that a table may be stored as a `Split`
+    _reads_blocks: ClassVar = False  # rather than single rows, so that a table may be stored as a `SideBySide`
     _private_results: ClassVar[tuple[str, ...]] = ()  # what a fit stores besides its public attributes
     coef_: Array
     intercept_: Array
@@ -196,9 +206,9 @@ class LinearClassifier(DeployMixin, ClassifierMixin, BaseEstimator):
 
     def _store(self, data: Dataset | Rows, classes: Array, params: Array) -> None:
         """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was."""
-        schema = self._schema = schema_of(data.features)
+        schema = self._schema = data.features.schema
         params = to_zero_filled(params, schema)
-        self._has_offset = bool(len(data.offset))
+        self._has_offset = data.has_offset
         self.n_features_in_ = params.shape[1] - 1 if schema is None else len(schema)
         self.__dict__.pop("feature_names_in_", None)
         if schema and isinstance(next(iter(schema)), str):
@@ -254,9 +264,12 @@ class LinearClassifier(DeployMixin, ClassifierMixin, BaseEstimator):
         self._check_offset(offset)
         if type(X) is not np.ndarray and is_dask(X):
             model = self._for_workers()
-            example = output(np.zeros((1, len(self._params()))))
+            n_scores = len(self._params())
+            example = output(loss_for(max(n_scores, 2)), np.zeros((1, n_scores)))
             return predict_lazily(partial(model._predict, output=output), X, offset, example)
-        features, params = self._known_features(X), self._params()
+        as_it_lies = sp.issparse(X) and self._schema is None and "coef_" in self.__dict__
+        features = self._of_known_width(as_scorable(X)) if as_it_lies else self._known_features(X)
+        params = self._params()
         n_classes = max(len(params), 2)
         if len(params) == 2 or ("classes_" in self.__dict__ and len(self.classes_) != n_classes):
             raise ValueError(

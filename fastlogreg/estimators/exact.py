@@ -9,7 +9,6 @@ from .. import parameters as rules
 from .. import plots
 from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
-from ..data.tables.encoding import schema_of
 from ..data.tables.schema import column_name
 from ..data.tables.table import Name
 from ..solvers import Fit, Settings, Status
@@ -54,7 +53,7 @@ class ExactClassifier(LinearClassifier):
         return plots.convergence(self.history_, self.tol, ax)
 
     def _settings(self, data: Dataset, C: float, l1_ratio: float) -> Settings:
-        terms = data.features.shape[1], schema_of(data.features)
+        terms = data.features.shape[1], data.features.schema
         factor, bounds = rules.penalty_factors(self.penalty_factor, *terms), rules.lower_and_upper(self.bounds, *terms)
         model = 1 / float(C), float(l1_ratio), self.fit_intercept, self.standardize, factor, bounds
         return Settings(*model, self.solver if self.solver in SOLVERS else "auto", self.tol, self.max_iter)

@@ -8,7 +8,6 @@ import numpy as np
 from .. import parameters as rules
 from .. import progress, solvers
 from ..data import Array, Dataset
-from ..data.tables.encoding import schema_of
 from ..data.tables.gaps import to_mean_filled
 from ..data.tables.schema import term_names
 from ..data.tables.table import Name
@@ -187,6 +186,6 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         params, n_terms = self._params(), data.features.shape[1]
         known = getattr(self, "classes_", classes)
         same = params.shape == (data.n_scores, n_terms + 1) and np.array_equal(known, classes)
-        if same and self._schema and (schema := schema_of(data.features)):
+        if same and self._schema and (schema := data.features.schema):
             same = np.array_equal(term_names(schema, n_terms), self.term_names_)
-        return to_mean_filled(params, schema_of(data.features)) if same else None
+        return to_mean_filled(params, data.features.schema) if same else None

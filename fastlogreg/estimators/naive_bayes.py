@@ -24,7 +24,7 @@ def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:
         raise ValueError(f"naive_bayes_weights needs two classes, but y has {len(classes)}.")
     with np.errstate(all="ignore"):
         centre, inv_scale = scaling = pilot_scaling(data)
-        first, second = (data.moments(scaling, partial(Block.in_class, label=label)) for label in (0, 1))
+        first, second = (data.moments(scaling, partial(_in_class, label)) for label in (0, 1))
         mean0, mean1 = first.sums / first.total, second.sums / second.total
         squares = first.squares + second.squares
         variance = (squares - mean0 * first.sums - mean1 * second.sums) / data.total_weight
@@ -36,3 +36,7 @@ def naive_bayes_weights(X: Any, y: Any) -> tuple[Array, float]:
     slope = np.divide(mean1 - mean0, variance, out=np.zeros(len(flat)), where=~flat)
     coef = slope * inv_scale[:-1]
     return coef, float(np.log(second.total / first.total) - slope @ (mean0 + mean1) / 2 - coef @ centre[:-1])
+
+
+def _in_class(label: int, block: Block) -> Array:
+    return 1.0 * block.y.shares(2)[:, label]

@@ -11,7 +11,6 @@ import numpy as np
 from .. import plots, progress, solvers
 from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
-from ..data.tables.encoding import schema_of
 from ..data.tables.gaps import to_zero_filled
 from ..data.tables.schema import term_names
 from ..solvers import Fit, Settings, Status
@@ -62,12 +61,12 @@ def logistic_path(
         raise TypeError(f"logistic_path does not take {sorted(odd)}.")
     model = LogisticRegression(l1_ratio=l1_ratio, **options)
     data, classes = model._dataset(X, y, sample_weight, offset)
-    if not data.in_memory:
+    if not data.random_access:
         raise ValueError("A path needs the data in memory.")
     settings = model._settings(data, 1.0, l1_ratio)
     grid = np.sort(grid_of(Cs, data, [settings]))
     params, converged = np.empty((len(grid), data.n_scores, data.features.shape[1] + 1)), np.empty(len(grid), bool)
-    schema = schema_of(data.features)
+    schema = data.features.schema
     names = term_names(schema, data.features.shape[1])
     gaps = np.empty(len(grid))
     failures: list[Fit] = []
@@ -112,4 +111,4 @@ def fits_along(
             failures.append(fit)
         if advance:
             advance(*fit.history[-1])
-        yield fit._replace(params=settings.tidied(fit.params))
+        yield fit._replace(params=settings.tidied(fit.params, data.loss))

@@ -4,41 +4,36 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastlogreg_kernels.backends import compiled
-from fastlogreg_kernels.passes import THREAD_WORK
+from fastlogreg_kernels.machine import THREAD_WORK
 from fastlogreg_kernels.threads import thread_count
 
-from ..data import Array, Features
+from ..data import Array
 from ..data.inputs import refuse_non_finite
+from ..data.matrices.features import Scorable
+from ..model import Loss, loss_for
 from ..solvers.blas import single_threaded_blas
 
-Output = Callable[[Array], Array]  # of scores[row, class], which it may overwrite
-
-SIGNS = np.array([-1.0, 1.0])
+Output = Callable[[Loss, Array], Array]  # of scores[row, class], which it may overwrite
 
 
-def scores(z: Array) -> Array:
-    return z[:, 0] if z.shape[1] == 1 else z
+def scores(loss: Loss, z: Array) -> Array:
+    return z[:, 0] if loss.n_scores == 1 else z
 
 
-def labels(classes: Array, z: Array) -> Array:
-    return classes.take((z[:, 0] > 0).view(np.uint8) if z.shape[1] == 1 else z.argmax(axis=1))
+def labels(classes: Array, loss: Loss, z: Array) -> Array:
+    return classes.take(loss.likeliest(z))
 
 
-def log_probabilities(z: Array) -> Array:
-    if z.shape[1] == 1:
-        out = np.empty((len(z), 2))
-        compiled.map_log_sigmoid((z * SIGNS).ravel(), out.ravel())
-        return out
-    top = np.arange(len(z)), z.argmax(axis=1)
-    z -= z[top][:, None]
-    others = np.exp(z)
-    others[top] = 0  # so that a near-certain class keeps the digits of its small logarithm
-    return z - np.log1p(others.sum(axis=1, keepdims=True))
+def probabilities(loss: Loss, z: Array) -> Array:
+    return loss.probabilities(z)
 
 
-def predict(features: Features, params: Array, offset: Array | None, output: Output, n_threads: int | None) -> Array:
-    n, n_scores = features.shape[0], len(params)
+def log_probabilities(loss: Loss, z: Array) -> Array:
+    return loss.log_probabilities(z)
+
+
+def predict(features: Scorable, params: Array, offset: Array | None, output: Output, n_threads: int | None) -> Array:
+    n, n_scores, loss = features.shape[0], len(params), loss_for(max(len(params), 2))
     small = features.work * n_scores < THREAD_WORK
     n_threads = 1 if small else thread_count(n_threads)
     scores_of = features.scorer(np.asfortranarray(params), n_threads)
@@ -48,7 +43,7 @@ def predict(features: Features, params: Array, offset: Array | None, output: Out
             refuse_non_finite(features)
         if offset is not None:
             z += offset[rows].reshape(z.shape)
-        return output(z)
+        return output(loss, z)
 
     if small:
         return compute(slice(0, n))

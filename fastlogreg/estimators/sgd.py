@@ -10,14 +10,15 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import check_random_state
 
+from fastlogreg_kernels.machine import PIECE_WORK
+
 from .. import parameters as rules
 from ..data import Array, Dataset, Dense, Features
 from ..data.inputs import Classes, as_features, class_factors
 from ..data.labels import encode_labels
 from ..data.partitions.dask import is_dask
 from ..data.streams.batches import as_rows, with_declared_levels, with_first_means
-from ..data.streams.stepping import PIECE_WORK, Rows
-from ..data.tables.encoding import schema_of
+from ..data.streams.stepping import Rows
 from ..data.tables.gaps import means_of, to_mean_filled, to_zero_filled
 from ..data.tables.schema import Schema
 from ..data.tables.table import Name
@@ -182,7 +183,7 @@ class SGDLogisticRegression(LinearClassifier):
                 learner = copy.deepcopy(learner)  # a long batch can be refused or interrupted half way
         tidy = features if getattr(X, "has_canonical_format", False) else features.canonical()
         rows = as_rows(tidy, y, sample_weight, offset, Classes(known, self._factors(known)))
-        start, schema = self._set_by_hand(learner), schema_of(features)
+        start, schema = self._set_by_hand(learner), features.schema
         if new_means := not first and self._schema is not None and schema is not self._schema:
             learner, start = _with_new_means(learner, self._schema, schema), self._params()
         if start is not None:

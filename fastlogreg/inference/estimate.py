@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from ..data import Array, Scaling
+from ..data import Array
 from ..data.tables.gaps import means_of, to_zero_filled
 from ..data.tables.schema import Schema
+from ..model import Scaling
 from ..solvers.curvature.cholesky import dependent_columns
 from ..solvers.objective import Objective
 

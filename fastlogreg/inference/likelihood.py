@@ -4,7 +4,6 @@ import numpy as np
 
 from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
-from ..data.tables.encoding import schema_of
 from ..solvers import DEFAULT_TOL, Settings
 from ..solvers.objective import Objective, Point
 from ..solvers.problem import Problem
@@ -34,7 +33,7 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     check_value(point.value, record)
 
     gram = np.einsum("aiaj->ij", point.statistics.hessian.matrix.reshape(objective.shape * 2))
-    schema = schema_of(data.features)
+    schema = data.features.schema
     free, marks = classify_terms(objective, gram, terms_at_bounds(params[:, :-1], record["bounds"], schema), schema)
     classes = np.arange(1) if n_scores == 1 else np.delete(np.arange(n_scores), request.base)
     unknowns = (classes[:, None] * size + free).ravel()

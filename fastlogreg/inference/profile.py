@@ -5,12 +5,11 @@ from scipy.special import chdtrc, ndtri
 
 from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
-from ..data.tables.encoding import schema_of
 from ..data.tables.gaps import to_zero_filled
 from ..solvers import Status
 from ..solvers.firth import FirthObjective, minimize
 from ..solvers.objective import Point
-from ..solvers.stopping import StoppingCriterion
+from ..solvers.stopping import History, StoppingCriterion
 from .estimate import Estimate, classify_terms, constant_terms, contrasts, in_own_units, terms_at_bounds
 from .likelihood import check_gap, check_value
 from .request import FitRecord, Request
@@ -31,7 +30,7 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     check_value(best.value, record)
     check_gap(best.grad @ best.statistics @ best.grad / 2, best.value, len(free), record)
 
-    schema = schema_of(data.features)
+    schema = data.features.schema
     marks = classify_terms(loss, data.gram(loss.scaling), terms_at_bounds(params, None), schema)[1]
     # Row j turns the free entries of theta into coefficient j.
     readers = to_zero_filled(loss.to_params(objective.whole(np.eye(len(free)))), schema).T
@@ -80,7 +79,7 @@ def _held_at(objective: FirthObjective, point: Point, held: Array, values: Array
             share /= 2
             continue
         point, status = minimize(
-            objective, trial, StoppingCriterion(1e-9, 1e-9 + 1e-15 * trial.value, max_iter=500), held
+            objective, trial, StoppingCriterion(1e-9, 1e-9 + 1e-15 * trial.value, max_iter=500), History(), held
         )
         if status is not Status.CONVERGED:
             break

@@ -120,7 +120,7 @@ class Request(NamedTuple):
         totals, fitted = data.class_totals, record["class_totals"]
         if totals.shape != fitted.shape or not np.allclose(totals, fitted, rtol=1e-9, atol=0):
             raise ValueError(OTHER_DATA.format(f"the classes' totals are {totals.tolist()}, not {fitted.tolist()}"))
-        if not data.in_memory and (self.groups is not None or record["firth"]):
+        if not data.random_access and (self.groups is not None or record["firth"]):
             raise ValueError("Clustered errors and Firth's method need the data in memory, not in chunks or on Dask.")
         if self.groups is not None and len(self.groups) != data.features.shape[0]:
             raise ValueError(f"groups must have {data.features.shape[0]} values, one a row, not {len(self.groups)}.")

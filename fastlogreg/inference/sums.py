@@ -9,8 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ..data import Array, Block, Dataset, Dense
-from ..data.dataset import probabilities, residuals_of
-from ..data.features import finish_grams, new_grams
+from ..data.matrices.features import finish_grams, new_grams
 from ..solvers.curvature.hessian import Hessian, HessianAccumulator
 from ..solvers.objective import Objective
 
@@ -27,7 +26,7 @@ class Sums(NamedTuple):
 
 def _residuals(block: Block, params: Array) -> Array:
     """By score and row."""
-    return residuals_of(probabilities(block.scores(params)), block.y).T
+    return block.y.residuals(block.probabilities(params)).T
 
 
 class InferenceAccumulator:
@@ -80,7 +79,7 @@ def cluster_meat(objective: Objective, theta: Array, groups: Array) -> tuple[Arr
 
     Rows are read cluster by cluster, so that only the unfinished cluster's sum is kept.
     """
-    data, size = objective.data, objective.shape[1]
+    data, size = objective.data.resident, objective.shape[1]
     order = np.argsort(groups, kind="stable")
     order = order[data.weight[order] > 0] if len(data.weight) else order
     # Scores under the unit vectors are the rows after scaling, whatever the storage.
@@ -88,7 +87,7 @@ def cluster_meat(objective: Objective, theta: Array, groups: Array) -> tuple[Arr
     meat, unfinished, last, n_groups = np.zeros((theta.size, theta.size)), np.zeros(theta.size), -1, 0
     for rows in np.array_split(order, 1 + len(order) * theta.size // CLUSTER_VALUES):
         weight, offset = (part[rows] if len(part) else part for part in (data.weight, data.offset))
-        block = Block(data.features.take(rows).block(slice(0, len(rows))), data.y[rows], weight, offset, 0)
+        block = Block(data.features.take(rows).block(slice(0, len(rows))), data.loss, data.y[rows], weight, offset, 0)
         scaled_rows = np.empty((len(rows), size))
         block.features.scores(axes, scaled_rows)
         gradients = (block.weighted(_residuals(block, params)).T[:, :, None] * scaled_rows[:, None]).reshape(

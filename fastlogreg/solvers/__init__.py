@@ -6,6 +6,7 @@
 
 from .fit import Fit, fit
 from .problem import Settings
-from .stopping import DEFAULT_TOL, Status
+from .solution import Status
+from .stopping import DEFAULT_TOL
 
 __all__ = ["DEFAULT_TOL", "Fit", "Settings", "Status", "fit"]

@@ -13,13 +13,14 @@ import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 
-from ..data import Array, Block, Dataset, Features, Scaling
-from ..data.dataset import most_rows, residuals_of, transposed_product
+from ..data import Array, Block, Dataset, Features, MemoryDataset
+from ..data.dataset import most_rows, transposed_product
 from ..data.sampling import thin
+from ..model import Scaling
+from ..model.penalty import MANY_ACTIVE
 from .costs import NEWTON_UNKNOWNS, pass_work, system_work
 from .curvature.system import NewtonSystem, Probabilities, probabilities_at, tilted
 from .objective import EPSILON, Objective, Point
-from .penalty import MANY_ACTIVE
 
 TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
 SAMPLE_SHARE = 1 / 20  # of the rows; the bound is looser than the truth by about its inverse
@@ -35,6 +36,11 @@ class Certificate(NamedTuple):
     attained: bool = False  # whether it also shows that no direction lowers the loss without end
     step: Array | None = None  # Newton's, scaled to all the rows, if it promises a gain
     weak: Array | None = None  # the columns that could hardly be told from others
+
+    @property
+    def radius(self) -> float:
+        """A bound on how far the dual point moves the gradient of a column of unit norm, by Pinsker's inequality."""
+        return (self.divergence / 2) ** 0.5 if self.gap < inf else 0.0
 
 
 def relative_gap(gap: float, value: float) -> float:
@@ -68,8 +74,8 @@ class _Search:
         self.model, self.best = probabilities_at(objective.to_params(point.theta)), Certificate(inf, inf)
         penalty = objective.penalty
         self.interior = penalty.is_interior(point.theta) & (objective.scaling.inv_scale > 0)
-        self.required = self.interior & (penalty.l2 == 0)  # whose gaps are of the first order, or endless
-        self.shift = np.abs(objective.scaling.centre * objective.scaling.inv_scale)
+        self.required = self.interior & (penalty.curvature == 0)  # whose gaps are of the first order, or endless
+        self.shift = np.abs(objective.scaling.shift)
         many = np.count_nonzero(self.required & ~penalty.free) > MANY_ACTIVE
         self.by_kkt = many and not self._affordable(self.required)
         if self.by_kkt:
@@ -81,7 +87,8 @@ class _Search:
         gaps = self._gaps(self.point.grad)[0]
         unknowns = self._widened(self.required, gaps)
         size = self._sample_size(unknowns)
-        sample, by_leverage = data.some_rows(size), False
+        sample: Dataset = data.some_rows(size)
+        by_leverage = False
         for _ in range(8):
             found, gaps, system = self._correct(sample, unknowns)
             if found.optimality <= self.limit:
@@ -89,13 +96,13 @@ class _Search:
             settled = found.divergence + gaps[unknowns].sum()
             if settled <= self.limit / 2 and ((wider := self._widened(unknowns, gaps)) != unknowns).any():
                 unknowns = wider
-                if (size := self._sample_size(unknowns)) > 2 * len(sample.y) and sample is not data:
+                if (size := self._sample_size(unknowns)) > 2 * sample.features.shape[0] and sample is not data:
                     sample, by_leverage = data.some_rows(size), False
             elif sample is data or (settled <= self.limit / 2 and found.optimality > 2 * self.limit):
                 return  # more rows cannot help the unknowns that are left out
-            elif self._affordable(unknowns, n) and (by_leverage or not data.in_memory or 8 * size > n):
+            elif self._affordable(unknowns, n) and (by_leverage or not data.random_access or 8 * size > n):
                 sample = data
-            elif data.in_memory and not by_leverage:
+            elif data.random_access and not by_leverage:
                 while self._affordable(unknowns, 8 * size) and 8 * size < n:
                     size *= 2
                 sample, by_leverage = self._leverage_sample(2 * size, system), True
@@ -112,11 +119,8 @@ class _Search:
             proba[proba < level] = 0
             return proba / proba.sum(axis=1, keepdims=True)
 
-        def with_residuals(block: Block) -> tuple[Features, Array]:
-            return block.features, np.ascontiguousarray(block.weighted(residuals_of(model(block), block.y).T).T)
-
-        raw = data.sum(lambda blocks: transposed_product(map(with_residuals, blocks)), 2, 1, most_rows(len(theta)))
-        grad = self.objective.scaled_gradient(raw) + self.objective.penalty.l2 * theta
+        raw = data.transposed_product(lambda block: block.residuals(model(block)), len(theta))
+        grad = self.objective.scaled_gradient(raw) + self.objective.penalty.curvature * theta
         search, dropped = _Search(self.objective, Point(theta, value, grad), 0.98 * self.limit, inf), 0.02 * self.limit
         search.model = model
         search.run()
@@ -126,7 +130,7 @@ class _Search:
     def try_dual(self, dual: Probabilities) -> None:
         """Bound the gap at given probabilities, once they are tilted to meet the intercepts' constraints. One pass."""
         objective, data, (theta, value) = self.objective, self.objective.data, (self.point.theta, self.point.value)
-        step = _intercept_step(data, dual) * objective.scaling.inv_scale[-1]
+        step = _intercept_step(data.resident, dual) * objective.scaling.inv_scale[-1]
 
         def collect(blocks: Iterator[Block]) -> tuple[Array, Array]:
             totals = np.zeros(2)  # the entropy with the offsets' term, and the squared residuals
@@ -134,8 +138,8 @@ class _Search:
             def with_residuals(block: Block) -> tuple[Features, Array]:
                 proba, moves = dual(block), np.tile(step, (len(block.y), 1))
                 compiled.tilt(proba, block.weight[:0], TILT_LIMIT, moves, np.zeros(2))
-                residuals = np.ascontiguousarray(block.weighted((residuals_of(proba, block.y) + moves).T).T)
-                proba += moves if len(step) > 1 else moves * [-1, 1]
+                proba += block.loss.class_changes(moves)
+                residuals = block.residuals(proba)
                 offsets = np.vdot(residuals, block.offset) if len(block.offset) else 0
                 totals[:] += block.weighted(entropies(proba)).sum() + offsets, np.vdot(residuals, residuals)
                 return block.features, residuals
@@ -149,7 +153,7 @@ class _Search:
         loss = value - objective.penalty.value(theta)
         divergence = loss - entropy - np.vdot(grad, theta)
         divergence = max(float(divergence), 0) + 1e-13 * value  # it is a difference of rounded sums
-        _, gap, optimality = self._gaps(grad + objective.penalty.l2 * theta)
+        _, gap, optimality = self._gaps(grad + objective.penalty.curvature * theta)
         self._keep(Certificate(divergence + gap, divergence + optimality, divergence, True))
 
     def _correct(self, sample: Dataset, unknowns: Array) -> tuple[Certificate, Array, NewtonSystem]:
@@ -163,13 +167,15 @@ class _Search:
         moving = unknowns & penalty.is_interior(best)
         weak = system.factor(moving, self.budget / pass_work(self.objective)) <= 1e3 * noise
         step = (best - theta) * ~moving
-        step += system.solve(-self.point.grad - system.gram_product(step) - penalty.l1 * np.sign(best), 0.1 * noise)
+        step += system.solve(
+            -self.point.grad - system.gram_product(step) - penalty.nonsmooth_gradient(best), 0.1 * noise
+        )
         # A column far from zero has much rounding, which must not excuse it if the sample never saw it vary.
         parts, seen = [step], unknowns & ((system.curvature > 0) | (self.shift < 2) | (sample is self.objective.data))
         for attempt in range(REFINEMENTS + 1):
             change, divergence, cut = tilted(objective, self.model, np.array([parts]), TILT_LIMIT)
             grad = self.point.grad + change[0]
-            residual = penalty.subgradient(best, grad + penalty.l2 * step)
+            residual = penalty.subgradient(best, grad + penalty.curvature * step)
             met = seen & (np.abs(residual) <= noise)
             gaps, gap, optimality = self._gaps(grad - residual * met)
             needless = not gaps[moving & ~met].sum() > 0.1 * max(self.limit, divergence)
@@ -200,12 +206,11 @@ class _Search:
     def _gaps(self, grad: Array) -> tuple[Array, float, float]:
         """At a dual point with this gradient: each unknown's part of the criterion, then the gap and the criterion."""
         theta, penalty, out = self.point.theta, self.objective.penalty, np.empty(grad.shape)
-        limits = penalty.l2, penalty.l1, penalty.lower, penalty.upper
-        gap = compiled.penalty_gaps(theta, grad, *limits, self.point.value, out) if np.isfinite(grad.sum()) else inf
+        gap = penalty.duality_gaps(theta, grad, self.point.value, out) if np.isfinite(grad.sum()) else inf
         if not self.by_kkt or gap == inf:
             return out, gap, gap
         kkt = penalty.kkt_gaps(theta, penalty.subgradient(theta, grad))
-        np.minimum(out, kkt, out=out, where=(penalty.l2 == 0) & (penalty.l1 > 0))
+        np.minimum(out, kkt, out=out, where=(penalty.curvature == 0) & penalty.sparsifying)
         return out, gap, min(gap, float(out.sum()))
 
     def _widened(self, unknowns: Array, gaps: Array) -> Array:
@@ -241,8 +246,8 @@ class _Search:
 
     def _leverage_sample(self, size: int, system: NewtonSystem) -> Dataset:
         """About `size` rows, with all those that hold a column or a class which the last sample hardly saw."""
-        data, model, (centre, inv_scale) = self.objective.data, self.model, self.objective.scaling
-        diagonal = system.curvature.mean(axis=0) + self.objective.penalty.l2
+        data, model, (centre, inv_scale) = self.objective.data.resident, self.model, self.objective.scaling
+        diagonal = system.curvature.mean(axis=0) + self.objective.penalty.curvature
         scaling = Scaling(centre, inv_scale * system.unknowns.any(axis=0) * (diagonal + 1e-200) ** -0.5)
         share, rarity = size / len(data.y), data.total_weight / data.class_totals / len(data.class_totals)
 
@@ -264,7 +269,7 @@ class _Search:
         )
 
 
-def _intercept_step(data: Dataset, dual: Probabilities) -> Array:
+def _intercept_step(data: MemoryDataset, dual: Probabilities) -> Array:
     """The move of the scores after which these probabilities add up to each class's total, to first order."""
     n_classes, size = len(data.class_totals), most_rows(data.n_scores)
     hessian, excess = np.zeros((n_classes, n_classes)), np.zeros(data.n_scores)
@@ -273,7 +278,7 @@ def _intercept_step(data: Dataset, dual: Probabilities) -> Array:
         proba = dual(block)
         scaled = block.weighted(proba.T)
         hessian += np.diag(scaled.sum(axis=1)) - scaled @ proba
-        excess += block.weighted(residuals_of(proba, block.y).T).sum(axis=1)
+        excess += block.residuals(proba).sum(axis=0)
     return np.append(0, np.linalg.lstsq(hessian[1:, 1:], -excess[1 - n_classes :])[0])[-data.n_scores :]
 
 

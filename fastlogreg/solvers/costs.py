@@ -2,9 +2,10 @@
 
 from math import inf
 
+from fastlogreg_kernels.machine import ITERATION_WORK
+
 from .objective import Objective
 
-ITERATION_WORK = 150_000  # what one iteration costs in Python
 NEWTON_UNKNOWNS = 5000  # the most for which a Hessian is ever formed
 
 
@@ -18,21 +19,17 @@ def gram_work(objective: Objective) -> float:
     return 20 + features.row_size * (2 + features.row_size * features.product_cost)
 
 
-def n_pairs(objective: Objective) -> int:
-    return max(1, objective.shape[0] * (objective.shape[0] - 1) // 2)
-
-
 def hessian_rows(objective: Objective) -> float:
     """The rows for each pair of classes that make a Hessian cost about as much as a pass."""
-    affordable = pass_work(objective) / (gram_work(objective) * n_pairs(objective))
-    enough = 4000 * objective.shape[1] if objective.data.in_memory else inf
+    affordable = pass_work(objective) / (gram_work(objective) * objective.loss.n_pairs)
+    enough = inf if objective.data.costly_passes else 4000 * objective.shape[1]
     return max(32 * objective.shape[1], 2000, min(affordable, enough))
 
 
 def hessian_cost(objective: Objective) -> float:
     """Of forming and factoring a Hessian, in passes."""
     rows, size = min(hessian_rows(objective), objective.n_rows), objective.size
-    grams = n_pairs(objective) * (rows * gram_work(objective) + 6 * objective.n_rows + ITERATION_WORK / 2)
+    grams = objective.loss.n_pairs * (rows * gram_work(objective) + 6 * objective.n_rows + ITERATION_WORK / 2)
     return (grams + size**2 * (20 + size / 20)) / pass_work(objective)
 
 

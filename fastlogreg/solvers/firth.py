@@ -20,9 +20,11 @@ from .curvature.hessian import HessianAccumulator
 from .curvature.secants import Secants
 from .fit import Fit
 from .fit import fit as ordinary_fit
-from .objective import Point
+from .methods.descent import Proposal, descend
+from .objective import Accumulator, Point
 from .problem import Problem, Settings
-from .stopping import Status, StoppingCriterion, Watcher
+from .solution import Start, Status
+from .stopping import History, StoppingCriterion, Watcher
 
 MAX_TERMS = 1000  # a pass costs the square of the number of terms, for each row
 LONGEST_STEP = 5.0  # in scores, for a typical row
@@ -52,7 +54,22 @@ class FirthObjective:
         """In the data's own units, as other packages report it."""
         return self._ceiling - value - np.log(self.loss.scaling.inv_scale[self.free]).sum()
 
-    def evaluate(self, theta: Array) -> Point:
+    def shifted(self, point: Point) -> Point:
+        return point
+
+    def nonsmooth_value(self, theta: Array) -> float:
+        return 0.0
+
+    def score_rounding(self, theta: Array) -> float:
+        return self.loss.score_rounding(self.whole(theta))
+
+    def resolution(self, point: Point) -> float:
+        return self.loss.resolution(Point(self.whole(point.theta), point.value, point.grad))
+
+    def value_noise(self, point: Point) -> float:
+        return self.loss.value_noise(Point(self.whole(point.theta), point.value, point.grad))
+
+    def evaluate(self, theta: Array, accumulator: Accumulator | None = None) -> Point:
         """Two passes: one for the information matrix, and one for each row's leverage under it."""
         plain = self.loss.evaluate(self.whole(theta), HessianAccumulator(self.loss, 1, None))
         root, failed = dpotrf(plain.statistics.matrix[self._square], lower=True)
@@ -77,39 +94,34 @@ def _score_adjustment(params: Array, blocks: Iterator[Block]) -> Array:
     return total
 
 
-def minimize(
-    objective: FirthObjective, point: Point, stopping: StoppingCriterion, held: Array | None = None
-) -> tuple[Point, Status]:
-    """Fisher scoring, corrected by secants for the penalty's curvature. `held @ theta` stays as it is."""
-    secants = Secants(len(point.theta))
-    while True:
-        metric = point.statistics
-        if held is not None:
-            across = held @ metric
-            metric = metric - across.T @ np.linalg.solve(across @ held.T, across)
-        step = -secants.apply(point.grad, metric.dot)
+class FisherScoring:
+    """Corrected by secants for the penalty's curvature. `held @ theta` stays as it is."""
+
+    def __init__(self, size: int, held: Array | None) -> None:
+        self.secants, self.held = Secants(size), held
+        self.previous: Point | None = None
+
+    def accumulator(self, proposal: Proposal | None) -> None:
+        return None
+
+    def propose(self, point: Point, stopping: StoppingCriterion) -> Proposal:
+        if self.previous:
+            self.secants.add(self.previous, point)
+        self.previous, metric = point, point.statistics
+        if self.held is not None:
+            across = self.held @ metric
+            metric = metric - across.T @ np.linalg.solve(across @ self.held.T, across)
+        step = -self.secants.apply(point.grad, metric.dot)
         gap = abs(float(point.grad @ step))
-        stopping.record(point.value, gap)
-        if gap <= stopping.wanted(point.value):
-            return point, Status.CONVERGED
-        following = None if stopping.exhausted else _line_search(objective, point, step, gap)
-        if following is None:
-            short = Status.OUT_OF_ITERATIONS if stopping.exhausted else Status.STALLED
-            return point, Status.CONVERGED if gap <= stopping.required(point.value) else short
-        secants.add(point, following)
-        point = following
+        return Proposal(step * min(1, LONGEST_STEP / np.abs(step).max() + 0.5 * (gap < 1e-2)), gap)
 
 
-def _line_search(objective: FirthObjective, point: Point, step: Array, gap: float) -> Point | None:
-    length = min(1, LONGEST_STEP / np.abs(step).max() + 0.5 * (gap < 1e-2))
-    for _ in range(20):
-        trial = objective.evaluate(point.theta + length * step)
-        rise = trial.value - point.value
-        # Where rounding hides the fall, the slope decides.
-        if rise < -1e-4 * length * gap or (rise <= 1e-10 * point.value and abs(trial.grad @ step) < 0.9 * gap):
-            return trial
-        length /= 3
-    return None
+def minimize(
+    objective: FirthObjective, point: Point, stopping: StoppingCriterion, history: History, held: Array | None = None
+) -> tuple[Point, Status]:
+    method = FisherScoring(len(point.theta), held)
+    solution = descend(objective, method, Start(point.theta, point=point), stopping, history)
+    return solution.point or point, solution.status
 
 
 def fit(data: Dataset, settings: Settings, watch: Watcher | None = None) -> Fit:
@@ -129,15 +141,16 @@ def fit(data: Dataset, settings: Settings, watch: Watcher | None = None) -> Fit:
         )
         if point.value == np.inf:
             raise ValueError("firth=True cannot start: the offsets or outliers leave some terms with no information.")
-        stopping = StoppingCriterion(settings.tol, max(settings.tol, 1e-6), True, settings.max_iter, watch=watch)
-        point, status = minimize(objective, point, stopping)
-    return Fit(loss.to_params(objective.whole(point.theta)), status, stopping.history, collinear=objective.collinear)
+        stopping = StoppingCriterion(settings.tol, max(settings.tol, 1e-6), True, settings.max_iter)
+        history = History(watch)
+        point, status = minimize(objective, point, stopping, history)
+    return Fit(loss.to_params(objective.whole(point.theta)), status, history, collinear=objective.collinear)
 
 
 def _check(data: Dataset) -> None:
-    if data.n_scores > 1:
+    if data.loss.n_classes > 2:
         raise ValueError(f"firth=True needs two classes, but y has {data.n_scores}.")
-    if not data.in_memory:
+    if not data.random_access:
         raise ValueError("firth=True needs the data in memory, not in chunks or on Dask.")
     if data.features.shape[1] > MAX_TERMS:
         raise ValueError(f"firth=True takes up to {MAX_TERMS} terms, not {data.features.shape[1]}. Use a finite C.")

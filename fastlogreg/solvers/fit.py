@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Array, Dataset, Sparse
+from ..data import Array, Dataset
 from .blas import single_threaded_blas
 from .certificate import relative_gap
 from .curvature.cholesky import dependent_columns
 from .objective import Objective
 from .problem import Problem, Settings
 from .separation import Separation
+from .solution import Solution, Start, Status
 from .solve import Verdict, solve
-from .stopping import DEFAULT_TOL, Solution, Start, Status, StoppingCriterion, Watcher
+from .stopping import DEFAULT_TOL, History, StoppingCriterion, Watcher
 from .strategy import check_solver, default_stopping
 
-COMPACT_COLUMNS = 200_000  # beyond this, the coefficients of a sparse matrix outgrow a core's own cache
 FEW_CULPRITS = 8  # up to here, each column of a separating direction is tested by a refit
 NO_COLUMNS = np.empty(0, np.intp)
 
@@ -41,33 +41,35 @@ def as_fit(objective: Objective, verdict: Verdict, history: list[tuple[float, fl
 
 def fit(data: Dataset, settings: Settings, start: Array | None = None, watch: Watcher | None = None) -> Fit:
     """`start` has the shape of `Fit.params`."""
-    d = data.features.shape[1]
-    if not isinstance(data.features, Sparse) or d <= COMPACT_COLUMNS or not data.features.n_stored:
+    d, rows = data.features.shape[1], data.random_access
+    if not rows or not (found := rows.features.compacted(data.n_threads)):
         return _fit(data, settings, start, watch)
-    compact, columns = data.features.compacted(data.n_threads)
+    compact, columns = found
     kept = np.append(columns, -1)
     part = _fit(
-        replace(data, features=compact), settings.take(columns), None if start is None else start[:, kept], watch
+        replace(rows, features=compact), settings.take(columns), None if start is None else start[:, kept], watch
     )
     params = np.zeros((data.n_scores, d + 1))
     params[:, kept] = part.params
     separation = part.separation and part.separation.widened(columns, d)
-    return part._replace(params=settings.tidied(params), separation=separation, collinear=columns[part.collinear])
+    return part._replace(
+        params=settings.tidied(params, data.loss), separation=separation, collinear=columns[part.collinear]
+    )
 
 
 def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher | None) -> Fit:
     with single_threaded_blas, np.errstate(all="ignore"):
         objective = Problem(data, settings).objective(settings.strength)
         check_solver(objective, settings.solver)
-        objective = objective if data.in_memory else objective.with_data(data.held_whole())
-        stopping = default_stopping(objective, settings.tol, settings.max_iter, watch)
-        verdict = solve(objective, _warm_start(objective, start), stopping, settings.solver)
-        result = as_fit(objective, verdict, stopping.history)
+        objective = objective.with_data(data.held_whole())
+        stopping, history = default_stopping(objective, settings.tol, settings.max_iter), History(watch)
+        verdict = solve(objective, _warm_start(objective, start), stopping, history, settings.solver)
+        result = as_fit(objective, verdict, history)
         if result.separation:
             result = result._replace(separation=_fewest_columns(objective, result.separation))
         elif result.status is Status.CONVERGED and objective.penalty.absent:
             result = result._replace(collinear=_collinear(objective, verdict.solution))
-        return result._replace(params=settings.tidied(result.params))
+        return result._replace(params=settings.tidied(result.params, data.loss))
 
 
 def _fewest_columns(objective: Objective, separation: Separation) -> Separation:
@@ -75,7 +77,9 @@ def _fewest_columns(objective: Objective, separation: Separation) -> Separation:
 
     def without_others(columns: Array) -> Separation | None:
         part = objective.take_columns(np.sort(columns))
-        found = solve(part, None, StoppingCriterion(DEFAULT_TOL, DEFAULT_TOL, max_iter=100), "auto").separation
+        found = solve(
+            part, None, StoppingCriterion(DEFAULT_TOL, DEFAULT_TOL, max_iter=100), History(), "auto"
+        ).separation
         enough = found and found.n_pairs >= separation.n_pairs
         return found.widened(np.sort(columns), objective.n_columns) if found and enough else None
 
@@ -104,9 +108,9 @@ def _warm_start(objective: Objective, params: Array | None) -> Start | None:
 
 def _collinear(objective: Objective, solution: Solution) -> Array:
     size = objective.shape[1]
-    if solution.hessian is None:
+    if solution.state.hessian is None:
         return np.arange(objective.n_rows, size - 1)
-    suspects = dependent_columns(solution.hessian.matrix[:size, :size])
-    if len(suspects) and solution.hessian.thinning > 1:  # the rows left out may tell them apart
+    suspects = dependent_columns(solution.state.hessian.matrix[:size, :size])
+    if len(suspects) and solution.state.hessian.thinning > 1:  # the rows left out may tell them apart
         return dependent_columns(objective.data.gram(objective.scaling))
     return suspects

@@ -1,11 +1,11 @@
 """The function that solvers minimise: the summed weighted loss plus a penalty.
 
-Solvers work on `theta`, the coefficients of the columns as seen in a scaling where all have about the same
-size, so no solver needs to mind raw units. It has shape (scores, columns + 1), with the intercepts last.
+Solvers work on `theta`, the coefficients of the scaled columns, so none needs to mind raw units. It has shape
+(scores, columns + 1), with the intercepts last.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,9 +13,10 @@ import numpy as np
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_TABLE
 
-from ..data import Array, Block, Dataset, Scaling
+from ..data import Array, Block, Dataset
 from ..data.dataset import most_rows
-from .penalty import Penalty
+from ..model import Scaling
+from ..model.penalty import Penalty
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -27,7 +28,7 @@ class Accumulator(Protocol):
     min_rows: int
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Any:
-        """Sums over one thread's blocks. Each block comes with the `row_curvature` of `Features.add_loss_grad`."""
+        """Sums over one thread's blocks. Each block comes with the loss's `row_curvature`."""
 
     def finish(self, found: Any) -> Any:
         """The statistics, from the sum of what was collected."""
@@ -41,22 +42,21 @@ class Point:
     statistics: Any = None
 
 
-def null_intercepts(class_totals: Array) -> Array:
-    """Those that give each class its share."""
-    logs = np.log(class_totals)
-    return logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean()
-
-
 class Objective:
     def __init__(self, data: Dataset, scaling: Scaling, penalty: Penalty, dtype: type = np.float64) -> None:
         self.data, self.scaling, self.penalty, self.dtype = data, scaling, penalty, dtype
+        self.loss = data.loss
         self.n_rows, self.n_columns = data.features.shape
         self.shape = data.n_scores, self.n_columns + 1
         self.size = self.shape[0] * self.shape[1]
-        self._shift = scaling.centre * scaling.inv_scale
+        self._shift = scaling.shift
 
-    def with_data(self, data: Dataset, extra_l2: Array | float = 0.0) -> "Objective":
-        return Objective(data, self.scaling, replace(self.penalty, l2=self.penalty.l2 + extra_l2), self.dtype)
+    def with_data(self, data: Dataset) -> "Objective":
+        return self if data is self.data else Objective(data, self.scaling, self.penalty, self.dtype)
+
+    def times(self, strength: float) -> "Objective":
+        """With the penalty multiplied."""
+        return self if strength == 1 else self.with_penalty(self.penalty.times(strength))
 
     def with_penalty(self, penalty: Penalty) -> "Objective":
         other = Objective.__new__(Objective)
@@ -95,17 +95,20 @@ class Objective:
         summing = 1e-6 if self.dtype == np.float32 else 1e-9
         return point.value * (summing + 3 * self.score_rounding(point.theta) / self.n_rows**0.5)
 
+    def nonsmooth_value(self, theta: Array) -> float:
+        return self.penalty.nonsmooth_value(theta)
+
     def null_theta(self) -> Array:
         """The best model that ignores the features, when there is no offset."""
         theta = np.zeros(self.shape)
-        theta[:, -1] = null_intercepts(self.data.class_totals) * self.scaling.inv_scale[-1]
-        if len(self.data.offset) and self.scaling.inv_scale[-1]:
-            theta[:, -1] -= self.data.offset[self.data.draw(1000)[0]].mean(axis=0)
+        theta[:, -1] = self.loss.null_intercepts(self.data.class_totals) * self.scaling.inv_scale[-1]
+        if self.data.has_offset and self.scaling.inv_scale[-1]:
+            theta[:, -1] -= self.data.resident.offset[self.data.resident.draw(1000)[0]].mean(axis=0)
         return self.balanced(self.penalty.clip(theta))
 
     def balanced(self, theta: Array) -> Array:
-        """Softmax ignores a shift common to all classes. On smooth columns the optimum has none, so remove it."""
-        if len(theta) > 1:
+        """Without any shift that the loss ignores, on smooth columns, where the optimum has none."""
+        if self.loss.shift_invariant:
             theta -= theta.mean(axis=0) * ~self.penalty.nonsmooth
         return theta
 
@@ -136,23 +139,27 @@ class Objective:
         effort += 0.5 + 0.5 * n_scores
         loss, grad, statistics = self.data.sum(share, effort, min_rows, most_rows(n_scores))
         grad = self.scaled_gradient(grad)
-        value = loss + compiled.add_ridge(theta, self.penalty.l2, grad) + self.penalty.l1_value(theta)
+        value = loss + self.penalty.add_gradient(theta, grad)
         return Point(theta, value, grad, accumulator.finish(statistics) if accumulator else None)
 
     def shifted(self, point: Point) -> Point:
         """The point with the same loss and the least penalty. Along that shift no curvature guides a method."""
-        if len(point.theta) == 1 or self.penalty.smooth:
+        if not self.loss.shift_invariant or self.penalty.smooth:
             return point
-        old, l2 = point.theta, self.penalty.l2
+        old, l2 = point.theta, self.penalty.curvature
         theta = self.penalty.clip(old - self.penalty.best_shift(old))
         ridge = l2 * (theta - old)
-        change = 0.5 * float(np.vdot(ridge, theta + old)) + self.penalty.l1_value(theta) - self.penalty.l1_value(old)
+        change = (
+            0.5 * float(np.vdot(ridge, theta + old))
+            + self.penalty.nonsmooth_value(theta)
+            - self.penalty.nonsmooth_value(old)
+        )
         return Point(theta, point.value + change, point.grad + ridge, point.statistics)
 
     def repriced(self, point: Point, old: Penalty) -> Point:
         """A point that was evaluated under another penalty, as it stands under this one."""
-        theta, ridge = point.theta, (self.penalty.l2 - old.l2) * point.theta
-        change = 0.5 * float(np.vdot(ridge, theta)) + self.penalty.l1_value(theta) - old.l1_value(theta)
+        theta, ridge = point.theta, (self.penalty.curvature - old.curvature) * point.theta
+        change = 0.5 * float(np.vdot(ridge, theta)) + self.penalty.nonsmooth_value(theta) - old.nonsmooth_value(theta)
         return Point(theta, point.value + change, point.grad + ridge)
 
     def scaled_gradient(self, raw: Array, rounding: float = 4e-16) -> Array:

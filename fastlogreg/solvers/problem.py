@@ -1,15 +1,16 @@
 """From the user's settings to an objective: choose the scaling, and express the penalty in it."""
 
-from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Array, Dataset, Scaling
-from ..data.dense import FUSED_CLASSES
-from ..data.features import CONSTANT
+from fastlogreg_kernels.machine import FUSED_CLASSES
+
+from ..data import Array, Dataset
+from ..model import Loss, Scaling
+from ..model.penalty import Penalty
+from ..model.scaling import CONSTANT
 from .objective import Objective
-from .penalty import Penalty
 from .stopping import DEFAULT_TOL
 
 PILOT_VALUES = 100_000
@@ -29,13 +30,13 @@ class Settings(NamedTuple):
     tol: float = DEFAULT_TOL
     max_iter: int = 10_000
 
-    def tidied(self, params: Array) -> Array:
+    def tidied(self, params: Array, loss: Loss) -> Array:
         """Exactly on any bound that a change of units has rounded off, and with intercepts that sum to zero."""
         if self.bounds:
             coef = np.clip(params[..., :-1], *self.bounds, out=params[..., :-1])
             for bound in self.bounds:
                 np.copyto(coef, bound, where=np.abs(coef - bound) <= 1e-15 * np.abs(coef))
-        if params.shape[-2] > 1:
+        if loss.shift_invariant:
             params[..., -1] -= params[..., -1].mean(axis=-1, keepdims=True)
         return params
 
@@ -50,7 +51,7 @@ def pilot_scaling(data: Dataset, centred: bool = True) -> Scaling:
     n, d = data.features.shape
     size = max(16, min(256, n // 50, int(PILOT_VALUES / (1 + data.features.row_size))))
     centre, spread = np.zeros(d + 1), np.ones(d + 1)
-    centre[:d], spread[:d] = data.centre_and_range(size)
+    centre[:d], spread[:d] = data.resident.features.centre_and_range(data.resident.draw(size)[0])
     # Where the rows drawn show a large constant, rare small deviations would be lost in its rounding.
     if centred and len(
         unsure := np.flatnonzero((spread <= CONSTANT * np.abs(centre)) & (np.abs(centre) > LARGE_CONSTANT))
@@ -93,20 +94,10 @@ class Problem:
             self.scale[:-1] = np.where(deviation > 0, deviation, 1)
         if settings.strength:  # keep the penalty on a vanishingly small column from overflowing
             np.minimum(self.scaling.inv_scale[:-1], 1e50 / self.scale[:-1], out=self.scaling.inv_scale[:-1])
-        self._unit_objective = self._objective_of_unit_strength()
-
-    def take(self, columns: Array) -> "Problem":
-        part = copy(self)
-        part.data, part.settings = self.data.take_columns(columns), self.settings.take(columns)
-        part.scaling, part.scale = self.scaling.take(columns), self.scale[np.append(columns, -1)]
-        part._unit_objective = part._objective_of_unit_strength()
-        return part
+        self.base = self._objective_of_unit_strength()
 
     def objective(self, strength: float) -> Objective:
-        base = self._unit_objective.penalty
-        return self._unit_objective.with_penalty(
-            Penalty(strength * base.l2, strength * base.l1, base.lower, base.upper)
-        )
+        return self.base.times(strength)
 
     def _objective_of_unit_strength(self) -> Objective:
         inv_scale, settings = self.scaling.inv_scale, self.settings

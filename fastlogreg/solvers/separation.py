@@ -13,8 +13,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
-from ..data import Array, Block, Features, Scaling
-from ..data.dataset import most_rows, probabilities, transposed_product
+from ..data import Array, Block, Features
+from ..data.dataset import most_rows, transposed_product
+from ..model import Scaling
 from .curvature.system import NewtonSystem, tilted
 from .objective import EPSILON, Objective
 
@@ -52,7 +53,7 @@ def find_separation(objective: Objective, theta: Array, at_infimum: bool) -> Fin
         return finding
     tried = _is_reached(objective, objective.to_params(theta))
     # At the infimum, a separated rival's probability has fallen to the rounding of the gradient.
-    rounding = EPSILON * objective.n_rows**1.5 * (1 + np.abs(scaling.centre * scaling.inv_scale).max())
+    rounding = EPSILON * objective.n_rows**1.5 * (1 + np.abs(scaling.shift).max())
     tried[0] &= not at_infimum or rounding > 0.1 * SETTLED[-1]
     for level in np.compress(tried, SETTLED):
         projected = _projection(objective, theta, unknowns, level)
@@ -71,7 +72,7 @@ def _is_reached(objective: Objective, params: Array) -> Array:
     """Whether any probability lies under each of the levels."""
 
     def collect(blocks: Iterator[Block]) -> Array:
-        return np.sum([probabilities(block.scores(params)).min() < np.array(SETTLED) for block in blocks], axis=0)
+        return np.sum([block.probabilities(params).min() < np.array(SETTLED) for block in blocks], axis=0)
 
     return objective.data.sum(collect, len(params), 1, most_rows(len(params))) > 0
 
@@ -82,8 +83,7 @@ def _projection(objective: Objective, theta: Array, unknowns: Array, level: floa
 
     def model(block: Block) -> Array:
         """Equal shares for a row's class and those rivals. Their Hessian is singular where those pairs stay put."""
-        contested = probabilities(block.scores(params)) >= level
-        contested[np.arange(len(contested)), block.y.astype(np.intp)] = True
+        contested = (block.probabilities(params) >= level) | _observed(block)
         return contested / contested.sum(axis=1, keepdims=True)
 
     system = NewtonSystem(objective, model, unknowns)
@@ -104,7 +104,7 @@ def _projection(objective: Objective, theta: Array, unknowns: Array, level: floa
 
 def _cleared(objective: Objective, direction: Array, size: float) -> Array:
     """Without rounding, and without any shift that is common to all classes."""
-    if len(direction) > 1:
+    if objective.loss.shift_invariant:
         direction -= np.sort(direction, axis=0)[len(direction) // 2] * ~objective.penalty.nonsmooth
     return direction * (np.abs(direction) > MARGIN_NOISE * size)
 
@@ -137,18 +137,23 @@ def _search(objective: Objective, direction: Array) -> Finding:
 
 def _summed_margins(objective: Objective) -> Array:
     """The gradient of the sum of all pairs' margins."""
-    n_scores, n_classes = objective.shape[0], len(objective.data.class_totals)
+    loss = objective.loss
 
-    def signs(block: Block) -> tuple[Features, Array]:
-        own = block.y[:, None] == np.arange(n_classes - n_scores, n_classes)
-        return block.features, (n_classes * own - 1.0) * _counts(block)
+    def signs(block: Block) -> Array:
+        own = _observed(block)
+        return (1.0 * loss.n_classes * own - own.sum(axis=1, keepdims=True))[:, -loss.n_scores :] * _counts(block)
 
-    return objective.scaled_gradient(objective.data.sum(lambda blocks: transposed_product(map(signs, blocks))), 0.0)
+    return objective.scaled_gradient(objective.data.transposed_product(signs, loss.n_scores), 0.0)
+
+
+def _observed(block: Block) -> Array:
+    """Whether each row has a share in each class."""
+    return block.y.shares(block.loss.n_classes) > 0
 
 
 def _counts(block: Block) -> Array:
     """Whether each row has weight."""
-    return (block.weighted(np.ones(len(block.y))) > 0)[:, None]
+    return (block.weights() > 0)[:, None]
 
 
 def _check(
@@ -165,14 +170,15 @@ def _check(
         counts, constraints = np.zeros(2, int), []
 
         def untouched(block: Block) -> tuple[Features, Array]:
-            z = block.moves(params) if len(params) > 1 else block.moves(params) * [0, 1]
-            margins = (np.take_along_axis(z, block.y.astype(np.intp)[:, None], 1) - z) * _counts(block)
+            z, observed = block.loss.class_scores(block.moves(params)), _observed(block)
+            own = np.where(observed, z, np.inf).argmin(axis=1)
+            margins = (np.take_along_axis(z, own[:, None], 1) - z) * _counts(block)
             noise = MARGIN_NOISE * np.sqrt(block.features.squared_row_norms(terms))[:, None] + rounding
             gained, harmed = margins > np.maximum(100 * noise, clear), np.flatnonzero(margins < -noise)
             counts[:] += np.count_nonzero(gained), len(harmed)
             if most and len(harmed):  # drawn evenly, since the worst ones tend to be alike
                 rows, rivals = np.divmod(harmed[:: 1 + len(harmed) // int(8 + rate * len(z))], z.shape[1])
-                constraints.append(_margin_gradients(block, scaling, support, rows, rivals))
+                constraints.append(_margin_gradients(block, scaling, support, rows, own[rows], rivals))
             return block.features, block.weighted(1.0 * ~gained.any(axis=1))[:, None]
 
         return transposed_product(map(untouched, blocks)), counts, constraints
@@ -181,12 +187,14 @@ def _check(
     return None if harmed else Separation(params, sizes[:-1], int(gained), sums[0]), constraints
 
 
-def _margin_gradients(block: Block, scaling: Scaling, support: Array, rows: Array, rivals: Array) -> sp.csr_array:
+def _margin_gradients(
+    block: Block, scaling: Scaling, support: Array, rows: Array, own: Array, rivals: Array
+) -> sp.csr_array:
     """By pair and by unknown of `support`, each scaled to a largest entry of 1."""
     classes, columns = support.nonzero()
     X = sp.csr_array(block.features.scaled_rows(rows, scaling))[:, columns].tocoo()
-    moved = classes[X.col] + (len(support) == 1)
-    X.data *= 1.0 * (moved == block.y[rows][X.row]) - (moved == rivals[X.row])
+    moved = classes[X.col] + block.loss.n_classes - block.loss.n_scores
+    X.data *= 1.0 * (moved == own[X.row]) - (moved == rivals[X.row])
     largest = np.full(len(rows), 1e-300)
     np.maximum.at(largest, X.row, np.abs(X.data))
     X.data /= largest[X.row]

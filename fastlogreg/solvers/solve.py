@@ -1,17 +1,18 @@
 """Run a method until the certificate accepts its result. Methods only estimate their gap; the verdict is made here."""
 
-from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
+from ..data import Array
 from .certificate import SAMPLE_SHARE, Certificate, certify
 from .costs import hessian_cost, pass_work
 from .methods.extrapolation import extrapolate
 from .objective import Objective, Point
 from .separation import Finding, Separation, find_separation
-from .stopping import Solution, Start, Status, StoppingCriterion
+from .solution import Solution, Start, Status
+from .stopping import History, StoppingCriterion
 from .strategy import Minimizer, minimize
 
 FIRST_PAUSE = 100  # iterations after which a method is paused to see whether it is lost; the wait then doubles
@@ -24,15 +25,29 @@ class Verdict(NamedTuple):
     proof: Certificate = Certificate(inf, inf)
     separation: Separation | None = None
 
+    def widened(self, columns: Array, width: int) -> "Verdict":
+        """From these columns to all, which stay at zero."""
+        theta, kept = np.zeros((len(self.solution.theta), width + 1)), np.append(columns, -1)
+        theta[:, kept], weak = self.solution.theta, np.zeros(width + 1, bool)
+        if self.proof.weak is not None:
+            weak[kept] = self.proof.weak
+        separation = self.separation and self.separation.widened(columns, width)
+        return Verdict(self.solution._replace(theta=theta), self.proof._replace(weak=weak), separation)
+
 
 def solve(
-    objective: Objective, start: Start | None, stopping: StoppingCriterion, solver: str, first: Minimizer = minimize
+    objective: Objective,
+    start: Start | None,
+    stopping: StoppingCriterion,
+    history: History,
+    solver: str,
+    first: Minimizer = minimize,
 ) -> Verdict:
     """The status is CONVERGED only with a certificate. `first` makes the first attempt."""
     separable, run = bool(objective.penalty.free[:-1].any()), first
-    rounds = _Rounds(objective, stopping, separable)
+    rounds = _Rounds(objective, stopping, history, separable)
     while True:
-        solution = run(objective, start, rounds.stopping(), solver)
+        solution = run(objective, start, rounds.stopping(), history, solver)
         point = None if solution.status is Status.NOT_FINITE else _checked(objective, solution, stopping)
         if point is None or not np.isfinite(point.value):
             return Verdict(Solution(solution.theta, Status.NOT_FINITE))
@@ -44,22 +59,25 @@ def solve(
         doubtful = separable and not (met and proof.attained)
         separation, exists = find_separation(objective, point.theta, met) if doubtful else Finding()
         if separation:
-            _record(stopping, solution, point, inf)
+            _record(stopping, history, solution, point, inf)
             return Verdict(Solution(point.theta, Status.SEPARATED, point=point), separation=separation)
         met &= exists
-        if met or rounds.stalled or stopping.exhausted:
+        if met or rounds.stalled or stopping.exhausted(history):
             break
         rounds.refuse(solution, point, proof.optimality, limit)
         if proof.step is not None and solution.dual is None:
             point = extrapolate(objective, point, proof.step)
         trusted = rounds.aim.refusals == 1 and proof.gap < inf  # one near miss does not discredit a Hessian
-        start, run = Start(point.theta, solution.hessian if trusted else None, solution.method, point), minimize
-        solver = "newton" if solution.hessian else solver
+        start, run = (
+            Start(point.theta, solution.state if trusted else solution.state._replace(hessian=None), point),
+            minimize,
+        )
+        solver = "newton" if solution.state.hessian else solver
 
     if proof.optimality >= point.value:  # settle for any bound
         proof = certify(objective, point, point.value / 2, rounds.budget(solution))._replace(weak=proof.weak)
-    _record(stopping, solution, point, proof.optimality)
-    status = Status.OUT_OF_ITERATIONS if stopping.exhausted else Status.STALLED
+    _record(stopping, history, solution, point, proof.optimality)
+    status = Status.OUT_OF_ITERATIONS if stopping.exhausted(history) else Status.STALLED
     if not exists:  # so there may be no optimum to be near
         proof = Certificate(inf, inf, weak=proof.weak)
     status = Status.CONVERGED if proof.optimality <= stopping.allowed(point.value) and point.value else status
@@ -69,8 +87,8 @@ def solve(
 class _Rounds:
     """What the method is asked for in each round, and what a proof may cost, in view of the rounds before."""
 
-    def __init__(self, objective: Objective, stopping: StoppingCriterion, separable: bool) -> None:
-        self.objective, self.aim = objective, stopping
+    def __init__(self, objective: Objective, stopping: StoppingCriterion, history: History, separable: bool) -> None:
+        self.objective, self.aim, self.history = objective, stopping, history
         self.pause = NEWTON_STEPS + int(min(2 * hessian_cost(objective), FIRST_PAUSE)) if separable else FIRST_PAUSE
         self.idle, self.value, self.bound, self.paused_estimate = 0, inf, inf, inf
 
@@ -79,32 +97,32 @@ class _Rounds:
         return self.idle >= IDLE_ROUNDS
 
     def stopping(self) -> StoppingCriterion:
-        return replace(self.aim, max_iter=min(self.pause, self.aim.max_iter), spent=len(self.aim.history))
+        return self.aim._replace(max_iter=min(self.pause, self.aim.max_iter), spent=len(self.history))
 
     def budget(self, solution: Solution) -> float:
         """It grows with the work that a refusal would put at stake."""
-        formed = solution.hessian and (self.aim.refusals > 1 or not self.objective.penalty.smooth)
-        passes = 3 + 0.1 * len(self.aim.history) + (2 * hessian_cost(self.objective) if formed else 0)
+        formed = solution.state.hessian and (self.aim.refusals > 1 or not self.objective.penalty.smooth)
+        passes = 3 + 0.1 * len(self.history) + (2 * hessian_cost(self.objective) if formed else 0)
         return inf if self.stalled else passes * self.aim.effort * pass_work(self.objective)
 
     def is_polishing(self, solution: Solution, point: Point) -> bool:
         """Whether a paused method is still making progress towards full precision."""
-        gaining = self.aim.wanted(point.value) < self.aim.history[-1][1] < 0.9 * self.paused_estimate
+        gaining = self.aim.wanted(point.value) < self.history[-1][1] < 0.9 * self.paused_estimate
         return solution.status is Status.OUT_OF_ITERATIONS and self.aim.polish and gaining
 
     def refuse(self, solution: Solution, point: Point, bound: float, limit: float) -> None:
-        estimate = self.aim.history[-1][1]
+        estimate = self.history[-1][1]
         if solution.status is Status.OUT_OF_ITERATIONS:
             self.pause, self.paused_estimate = 2 * self.pause, estimate
             if not self.objective.penalty.smooth:  # a slow descent under L1 or bounds tends to underrate its gap
-                self.aim = replace(self.aim, ceiling=min(self.aim.ceiling, 0.1 * limit))
+                self.aim = self.aim._replace(ceiling=min(self.aim.ceiling, 0.1 * limit))
             return
         fell = point.value < self.value - max(0.1 * limit, self.objective.value_noise(point))
         tightened = solution.status is Status.CONVERGED and bound < self.bound / 2
         self.idle = 0 if fell or tightened else self.idle + 1
         self.value, self.bound = point.value, min(bound, self.bound)
         shrink = min(max(0.2 * limit / (bound + 1e-300), 1e-3), 0.5)
-        self.aim = replace(self.aim, ceiling=shrink * estimate, refusals=self.aim.refusals + 1)
+        self.aim = self.aim._replace(ceiling=shrink * estimate, refusals=self.aim.refusals + 1)
 
 
 def _checked(objective: Objective, solution: Solution, stopping: StoppingCriterion) -> Point:
@@ -120,16 +138,16 @@ def _checked(objective: Objective, solution: Solution, stopping: StoppingCriteri
     return last if last and not point.value <= last.value + objective.value_noise(last) else objective.shifted(point)
 
 
-def _record(stopping: StoppingCriterion, solution: Solution, point: Point, bound: float) -> None:
+def _record(stopping: StoppingCriterion, history: History, solution: Solution, point: Point, bound: float) -> None:
     """End the history with the result, and with its proved gap if that is finite."""
-    value, estimate = stopping.history[-1]
+    value, estimate = history[-1]
     gap = bound if bound < point.value else estimate
     if (
         solution.point
         and solution.point.value != point.value
         and value == solution.point.value
-        and not stopping.exhausted
+        and not stopping.exhausted(history)
     ):
-        stopping.record(point.value, gap)
+        history.record(point.value, gap)
     else:
-        stopping.history[-1] = point.value, gap
+        history[-1] = point.value, gap

@@ -9,11 +9,8 @@ from numpy.typing import ArrayLike
 from . import checks
 from .backends import compiled
 from .checks import NO_VECTOR, Array, doubles
+from .machine import CALL_WORK, COPY_WORK, THREAD_WORK
 from .threads import map_shares, thread_count
-
-THREAD_WORK = 700_000  # values of X that repay waking a thread
-CALL_WORK = 16_000_000  # values in one kernel call, which Ctrl-C must wait for
-COPY_WORK = 130_000  # values converted at once, so that the copy stays in cache
 
 
 def loss_grad(

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from fastlogreg import LogisticRegression
-from fastlogreg.data import Dataset
+from fastlogreg.data import MemoryDataset
 from fastlogreg.inference import sums
 from reference import loss_and_residuals, make_dense, make_sparse
 
@@ -184,10 +184,10 @@ def test_a_full_set_of_dummies_takes_the_intercept_with_it():
     assert ours.marks == ["collinear", "", *["collinear"] * 3]
 
 
-class Remote(Dataset):
+class Remote(MemoryDataset):
     """Like a cluster: a task travels as a small pickle, and meets a part of the rows."""
 
-    in_memory = False
+    random_access, costly_passes = None, True
 
     def map(self, task, *_):
         message = cloudpickle.dumps(task)

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression as Peer
 
 from fastlogreg import LogisticRegression
-from fastlogreg.solvers.penalty import Penalty
+from fastlogreg.model.penalty import Penalty
 from reference import kkt_violation, make_dense, make_labels, make_sparse, objective, real_data
 
 
@@ -148,11 +148,12 @@ def test_a_timestamp_beside_many_levels_does_not_freeze_the_fit(l1_ratio, n_larg
 def test_the_common_shift_costs_least(classes):
     rng = np.random.default_rng(classes)
     x, lower = rng.normal(1, 1, (classes, 200)), rng.choice([-np.inf, -3.0], 200)
-    penalty = Penalty(rng.choice([0, 0.3, 5], 200), rng.choice([0.1, 2], 200), lower, np.full(200, np.inf))
+    l2, l1 = rng.choice([0, 0.3, 5], 200), rng.choice([0.1, 2], 200)
+    penalty = Penalty(l2, l1, lower, np.full(200, np.inf))
 
     def cost(shift):
         moved = x - shift
-        value = (penalty.l1 * np.abs(moved) + penalty.l2 * moved**2 / 2).sum(axis=0)
+        value = (l1 * np.abs(moved) + l2 * moved**2 / 2).sum(axis=0)
         return np.where((moved >= lower - 1e-12).all(axis=0), value, np.inf)
 
     assert (cost(penalty.best_shift(x)) <= np.min([cost(c) for c in np.linspace(-4, 4, 801)], axis=0) + 1e-9).all()

@@ -9,11 +9,12 @@ import scipy.sparse as sp
 
 from fastlogreg_kernels.checks import NO_VECTOR, copy_rows
 
+from ...model import Scaling
 from ..dataset import moments_of
-from ..features import Array, Features, Moments, Scaling
-from ..formats import as_csr
 from ..inputs import as_array, as_features, as_table, as_weights, label_totals, refuse_non_finite
 from ..labels import encode_labels
+from ..matrices.features import Array, Features, Moments
+from ..matrices.formats import as_csr
 from ..tables.schema import Schema, learn_part, merge
 from ..tables.table import is_table, take_rows, to_numpy
 from .reading import Chunk

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..dataset import Dataset, combine
-from ..dense import Dense
-from ..features import Result
-from ..sparse import Sparse
-from ..tables.encoding import SparseTable
+from ..dataset import combine
+from ..matrices.dense import Dense
+from ..matrices.features import Result
+from ..matrices.sparse import Sparse
+from ..memory import MemoryDataset
 from .census import SAMPLE_VALUES, Census, Checksum
 from .reading import Chunk, ChunkReader
 
-Decoded = tuple[Dataset, Checksum]
+Decoded = tuple[MemoryDataset, Checksum]
 
 
 class Chunks:
@@ -42,12 +42,12 @@ class Chunks:
         return self.reader.read(lambda chunk: _detached(*decode(chunk)))
 
 
-def _detached(data: Dataset, sums: Checksum) -> Decoded:
+def _detached(data: MemoryDataset, sums: Checksum) -> Decoded:
     """With copies of the arrays that may lie in the reader's buffer."""
     features = data.features
     if isinstance(features, Dense):
         features = Dense(features.X.copy("K"))
-    elif isinstance(features, Sparse) and not isinstance(features, SparseTable):
+    elif isinstance(features, Sparse) and features.schema is None:
         values, indices, indptr = (part.copy() for part in features.parts)
         features = Sparse(values, indices, indptr, features.shape[1])
     return replace(data, features=features, weight=data.weight.copy(), offset=data.offset.copy()), sums

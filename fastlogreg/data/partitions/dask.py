@@ -12,8 +12,8 @@ from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_ser
 from fastlogreg_kernels.threads import shared_context
 
 from ..dataset import combine
-from ..features import Array, Result
 from ..inputs import as_weights
+from ..matrices.features import Array, Result
 from .census import SAMPLE_VALUES, Census
 from .reading import Chunk
 

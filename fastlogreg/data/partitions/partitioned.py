@@ -5,27 +5,28 @@ task on that, and adds up the results. So every solver that needs only sums and 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import scipy.sparse as sp
 
+from fastlogreg_kernels.machine import READING
+
+from ...model import Target
 from ..dataset import Block, Dataset, Meter, combine
-from ..dense import Dense
-from ..features import Array, Features, Result
 from ..inputs import Classes, as_features, as_table, as_weights, weigh_classes
 from ..labels import encode_labels
 from ..limits import check_size
-from ..sparse import Sparse
+from ..matrices.dense import Dense
+from ..matrices.features import Array, Outline, Result
+from ..memory import MemoryDataset
 from ..tables.encoding import encode
 from ..tables.schema import Schema, term_ranges
 from .census import CHANGED, Census, Checksum, checksum, take_census
 from .chunks import Chunks
 from .reading import Chunk
-
-READING = 8  # how much dearer a pass is than in memory, as far as choosing a method goes
 
 
 class Source(Protocol):
@@ -49,7 +50,7 @@ class Decoder(NamedTuple):
     columns: Array | None = None
     canonical: bool = False
 
-    def decode(self, chunk: Chunk) -> tuple[Dataset, Checksum]:
+    def decode(self, chunk: Chunk) -> tuple[MemoryDataset, Checksum]:
         table = as_table(chunk.X, self.missing)
         if (table is None) != (self.schema is None):
             raise ValueError(CHANGED)
@@ -64,33 +65,27 @@ class Decoder(NamedTuple):
         sums = checksum(features, labels, codes, sample_weight, offset)
         features = features if self.columns is None else features.take_columns(self.columns)
         features = features.canonical() if self.canonical else features
-        return Dataset(features, y, weight, offset, np.ones(len(self.classes.fitted)), self.n_threads), sums
-
-
-@dataclass
-class Outline:
-    """What solvers ask about features without reading them."""
-
-    shape: tuple[int, int]
-    work: int
-    row_size: float
-    product_cost: float
-    schema: Schema | None
-    sample_rate: float  # no row had less chance than this to be kept
-    fits_float32 = False
-
-    def first_non_finite(self) -> None:
-        """Each partition has been checked as it was read."""
+        return MemoryDataset(features, y, weight, offset, np.ones(len(self.classes.fitted)), self.n_threads), sums
 
 
 class Partitioned(Dataset):
-    in_memory = False
+    costly_passes = True
 
-    def __init__(self, source: Source, decoder: Decoder, outline: Outline, totals: Array, kept: Dataset) -> None:
-        """`kept` is a bounded sample that stands for all the rows, and lends them its labels and offsets."""
-        super().__init__(cast(Features, outline), kept.y, kept.weight, kept.offset, totals, kept.n_threads, kept.meter)
-        self.source, self.decoder, self.outline, self.kept = source, decoder, outline, kept
-        self.seen: list[Checksum] = []  # holds the latest, and is shared with every view of these partitions
+    def __init__(self, source: Source, decoder: Decoder, census: Census, totals: Array, n_threads: int) -> None:
+        self.source, self.decoder, self.class_totals, self.n_threads = source, decoder, totals, n_threads
+        self.kept = _stacked([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
+        self.sample_rate = min(piece.rate for piece in census.pieces)  # no row had less chance than this to be kept
+        self.seen = [census.checksum]  # holds the latest, and is shared with every view of these partitions
+        self.features, sample, n = Outline(), self.kept.features, census.checksum.n_rows
+        vars(self.features).update(
+            shape=(n, decoder.width),
+            work=READING * sample.work * n // sample.shape[0],
+            row_size=sample.row_size,
+            product_cost=sample.product_cost,
+            skips_zeros=sample.skips_zeros,
+            schema=decoder.schema,
+        )
+        self.meter = Meter(self.features.work)  # the sample is in memory, so reading it does not count
 
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
         self.meter.work += self.features.work
@@ -99,43 +94,47 @@ class Partitioned(Dataset):
         self.seen[-1] = self.seen[-1].verify(sums)
         return [cast(Result, statistics)]
 
-    def partitions(self) -> Iterator[Dataset]:
+    def partitions(self) -> Iterator[MemoryDataset]:
         assert isinstance(self.source, Chunks)
         sums = None
         for data, own in self.source.read(self.decoder.decode):
             sums = own if sums is None else sums.combined(own)
-            yield data.recounted()
+            yield data.reweighted(data.weight)
         self.seen[-1] = self.seen[-1].verify(sums)
 
-    def centre_and_range(self, size: int) -> tuple[Array, Array]:
-        return self.kept.centre_and_range(size)
+    @property
+    def resident(self) -> MemoryDataset:
+        return self.kept
 
-    def draw(self, size: int) -> tuple[Array, Array]:
-        return self.kept.draw(size)
+    @property
+    def random_access(self) -> None:
+        return None
 
-    def sample(self, size: int) -> Dataset:
+    def sample(self, size: int) -> MemoryDataset:
         return self.kept if 2 * size >= len(self.kept.y) else self.kept.sample(size)
 
     def held_whole(self) -> Dataset:
-        if self.outline.sample_rate < 1:
+        if self.sample_rate < 1:
             return self
         self.map(_nothing)  # so that a source which cannot be read twice fails at every size
         return self.kept
 
-    def some_rows(self, size: int) -> Dataset:
-        return replace(self.kept, weight=self.kept.weight * self.outline.sample_rate).recounted()
+    def some_rows(self, size: int) -> MemoryDataset:
+        return self.kept.reweighted(self.kept.weight * self.sample_rate)
 
     def take_columns(self, columns: Array) -> "Partitioned":
-        kept, known = self.kept.take_columns(columns), self.decoder.columns
-        outline = replace(self.outline, shape=(self.outline.shape[0], len(columns)), row_size=kept.features.row_size)
-        return self._with(self.decoder._replace(columns=columns if known is None else known[columns]), outline, kept)
+        part, known = copy(self), self.decoder.columns
+        part.decoder = self.decoder._replace(columns=columns if known is None else known[columns])
+        part.kept, part.features = self.kept.take_columns(columns), copy(self.features)
+        part.features.shape, part.features.row_size = (
+            (self.features.shape[0], len(columns)),
+            part.kept.features.row_size,
+        )
+        return part
 
     def canonical(self) -> "Partitioned":
-        return self._with(self.decoder._replace(canonical=True), self.outline, self.kept)
-
-    def _with(self, decoder: Decoder, outline: Outline, kept: Dataset) -> "Partitioned":
-        other = Partitioned(self.source, decoder, outline, self.class_totals, kept)
-        other.seen, other.meter = self.seen, self.meter
+        other = copy(self)
+        other.decoder = self.decoder._replace(canonical=True)
         return other
 
 
@@ -144,7 +143,7 @@ def _nothing(blocks: Iterator[Block]) -> None:
 
 
 def _run(
-    task: Any, effort: float, row_limits: tuple[int, ...], decoded: tuple[Dataset, Checksum]
+    task: Any, effort: float, row_limits: tuple[int, ...], decoded: tuple[MemoryDataset, Checksum]
 ) -> tuple[Any, Checksum]:
     data, sums = decoded
     with np.errstate(all="ignore"):
@@ -160,25 +159,19 @@ def as_partitioned(
     schema = census.schema and settle(census.schema)
     width = sum(map(len, term_ranges(schema).values())) if schema else census.width
     decoder = Decoder(classes, schema, missing, width, source.n_threads)
-    kept = _stacked([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
-    features, n = kept.features, census.checksum.n_rows
-    work = READING * features.work * n // len(kept.y)
-    rate = min(piece.rate for piece in census.pieces)
-    outline = Outline((n, decoder.width), work, features.row_size, features.product_cost, decoder.schema, rate)
-    check_size(cast(Features, outline), len(totals))
-    data = Partitioned(source, decoder, outline, totals, kept)
-    data.seen.append(census.checksum)
-    data.meter = Meter(work)  # the sample is in memory, so reading it does not count
+    data = Partitioned(source, decoder, census, totals, n_threads)
+    check_size(data.features, len(totals))
     return data, classes.fitted
 
 
-def _stacked(parts: list[Dataset], n_threads: int) -> Dataset:
-    matrices = [p.features.X if isinstance(p.features, Dense) else cast(Sparse, p.features).to_scipy() for p in parts]
+def _stacked(parts: list[MemoryDataset], n_threads: int) -> MemoryDataset:
+    matrices = [p.features.X if isinstance(p.features, Dense) else p.features.csr().to_scipy() for p in parts]
     sparse = any(map(sp.issparse, matrices))
     X = sp.vstack([sp.csr_array(part, dtype=np.float64) for part in matrices]) if sparse else np.vstack(matrices)
-    y, weight = np.concatenate([part.y for part in parts]), np.concatenate([part.weight for part in parts])
+    y: Target = type(parts[0].y)(np.concatenate([part.y.values for part in parts]))
+    weight = np.concatenate([part.weight for part in parts])
     offset = parts[0].offset
     if shapes := [part.offset.shape[1:] for part in parts if len(part.offset)]:
         offset = np.concatenate([p.offset if len(p.offset) else np.zeros((len(p.y), *shapes[0])) for p in parts])
-    totals = np.bincount(y.astype(np.intp), weight, len(parts[0].class_totals))
-    return Dataset(as_features(X if sparse else np.ascontiguousarray(X)), y, weight, offset, totals, n_threads)
+    totals = y.totals(weight, len(parts[0].class_totals))
+    return MemoryDataset(as_features(X if sparse else np.ascontiguousarray(X)), y, weight, offset, totals, n_threads)

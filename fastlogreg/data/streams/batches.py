@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from ..features import Features
 from ..inputs import Classes, as_weights
 from ..labels import encode_labels
+from ..matrices.features import Features
 from ..tables.encoding import positions_of
 from ..tables.schema import Schema, known_mean
 from ..tables.table import Table
@@ -28,7 +28,7 @@ def as_rows(features: Features, y: Any, weight: Any, offset: Any, classes: Class
     if len(unknown):
         raise ValueError(f"y has labels that are not among the classes {labels.tolist()}: {unknown[:5].tolist()}.")
     y, weight, offset = classes.encode(codes, as_weights(weight, n), offset)
-    return Rows(features, y, weight, offset.ravel())
+    return Rows(features, y.values, weight, offset.ravel())
 
 
 def with_declared_levels(schema: Schema) -> Schema:

@@ -7,13 +7,12 @@ import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import is_readable, row_major
+from fastlogreg_kernels.machine import PIECE_WORK
 
-from ..dense import Dense
-from ..features import Array, Features
 from ..inputs import refuse_non_finite
-from ..sparse import Sparse
-
-PIECE_WORK = 500_000
+from ..matrices.dense import Dense
+from ..matrices.features import Array, Features
+from ..matrices.sparse import Sparse
 
 
 class Rows(NamedTuple):
@@ -24,6 +23,10 @@ class Rows(NamedTuple):
     weight: Array
     offset: Array
     n_threads: int = 1  # for gathering rows that the kernels cannot read where they lie
+
+    @property
+    def has_offset(self) -> bool:
+        return bool(len(self.offset))
 
     def pieces(self, effort: int = 1) -> Iterator[slice]:
         """Cut at multiples of 64 rows, so that no cut falls within a step."""

@@ -8,35 +8,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogreg_kernels.checks import float_type
+from fastlogreg_kernels.machine import ENCODED_VALUES, MANY_NUMBERS
 from fastlogreg_kernels.threads import map_shares
 
-from ..dense import Dense
-from ..features import Array, Features
-from ..sparse import Sparse
+from ..matrices.dense import Dense
+from ..matrices.features import Array, Features
+from ..matrices.side_by_side import SideBySide
+from ..matrices.sparse import Sparse
 from .faults import number_fault, refuse
 from .schema import Column, Schema, level_name, listed, term_ranges
-from .split import Split
 from .table import Name, Table
-
-BLOCK_VALUES = 200_000  # a block of rows is written a column at a time, so it should stay in cache
-MANY_NUMBERS = 10  # from here on, a dense block repays the second set of kernel calls
-
-
-class DenseTable(Dense):
-    schema: Schema
-
-
-class SparseTable(Sparse):
-    schema: Schema
-
-
-class SplitTable(Split):
-    schema: Schema
-
-
-def schema_of(features: Features) -> Schema | None:
-    """The schema that these features were encoded under. An array has none."""
-    return getattr(features, "schema", None)
 
 
 class Entries(NamedTuple):
@@ -92,15 +73,15 @@ def _encode(
             return table.matrix([positions[name] for name in numbers])
         return np.stack([entry.values for entry in entries(numbers)]).T
 
-    features: DenseTable | SparseTable | SplitTable
+    features: Features
     if not others:
-        features = DenseTable(matrix())
+        features = Dense(matrix())
     elif split and len(numbers) >= MANY_NUMBERS and (levels := entries(others)):
         columns = np.concatenate([ranges[name] for name in numbers])
-        features = SplitTable(Dense(matrix()), columns, Sparse.of(_csr(levels, n, n_terms, n_threads)))
+        features = SideBySide(Dense(matrix()), columns, Sparse.of(_csr(levels, n, n_terms, n_threads)))
     else:
         X = _csr(entries(schema), n, n_terms, n_threads)
-        features = SparseTable(X.data, X.indices, X.indptr, n_terms)
+        features = Sparse(X.data, X.indices, X.indptr, n_terms)
     features.schema = schema
     return features
 
@@ -172,7 +153,7 @@ def _full_csr(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> s
             has_zeros = has_zeros or not data[rows].all()
         return has_zeros
 
-    step = max(BLOCK_VALUES // width, 1024)
+    step = max(ENCODED_VALUES // width, 1024)
     has_zeros = any(map_shares(fill, n, step, min(n_threads, 1 + n // step)))
     X = sp.csr_array((data.ravel(), indices.ravel(), np.arange(0, n * width + 1, width, dtype=integer)), (n, n_terms))
     if has_zeros:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..features import Array
+from ..matrices.features import Array
 from .table import NUMBER, Name, Table
 
 BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "missing", "unknown"}

@@ -6,7 +6,7 @@ on that term not depend on where the column's zero lies.
 
 import numpy as np
 
-from ..features import Array
+from ..matrices.features import Array
 from .schema import Schema, term_ranges
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlogreg_kernels.checks import NO_VECTOR
 
-from ..features import Array
+from ..matrices.features import Array
 from . import faults
 from .table import Codes, Level, Name, Table
 

@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
-from ..features import Array
+from ..matrices.features import Array
 from .arrow import selectable, with_one_dictionary
 
 Name = str | int  # an array's columns go by their positions

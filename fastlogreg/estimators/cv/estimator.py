@@ -136,14 +136,14 @@ class LogisticRegressionCV(ExactClassifier):
         """As `LogisticRegression.fit`. `groups` goes to the splitter."""
         data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
         ratios = self._l1_ratios()
-        if not data.in_memory:
+        if not (rows := data.random_access):
             raise ValueError("Cross-validation needs the data in memory.")
         if has_one_class(data):
             return self._fit_one_class(data, classes)
         settings = [self._settings(data, 1.0, ratio) for ratio in ratios]
         grid = grid_of(self.Cs, data, settings, allow_inf=True)
         failures: list[Fit] = []
-        folds = Folds(X, y, sample_weight, self.class_weight, data, classes)
+        folds = Folds(X, y, sample_weight, self.class_weight, rows, classes)
         scores, n_iter, paths = self._search(folds, groups, settings, grid, failures)
         check_scores(scores)
 

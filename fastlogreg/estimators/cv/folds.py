@@ -1,13 +1,12 @@
 """The folds of a cross-validation, and the choice that their scores give."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
-from ...data import Array, Dataset
+from ...data import Array, MemoryDataset
 from ...data.inputs import as_weights, class_factors
 from ...data.labels import encode_labels
 from .scoring import HeldOut
@@ -16,13 +15,15 @@ from .scoring import HeldOut
 class Folds:
     """`data` numbers only the classes that have weight, so the labels are read again to tell the other rows apart."""
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any, class_weight: Any, data: Dataset, classes: Array) -> None:
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, data: MemoryDataset, classes: Array
+    ) -> None:
         self.X, self.class_weight, self.data, self.classes = X, class_weight, data, classes
         self.labels, codes, self.counts = encode_labels(y, len(data.y))
         self.numbers = codes.astype(np.min_scalar_type(len(self.labels)))
         self.weight = as_weights(sample_weight, len(codes))
 
-    def training(self, rows: Array) -> Dataset:
+    def training(self, rows: Array) -> MemoryDataset:
         """All the rows, uncopied, with weight only on these."""
         weight = np.bincount(np.arange(len(self.numbers))[rows], minlength=len(self.numbers)).astype(np.float64)
         if len(self.weight):
@@ -30,12 +31,12 @@ class Folds:
         if self.class_weight is not None and weight.any():
             totals = np.bincount(self.numbers, weight, len(self.labels))
             weight *= class_factors(self.class_weight, self.labels, totals)[self.numbers]
-        return replace(self.data, weight=weight).recounted()
+        return self.data.reweighted(weight)
 
     def held_out(self, rows: Array, scored: Array) -> HeldOut:
         """Those of these rows that have weight, and whose class is `scored`."""
         rows = np.arange(len(self.numbers))[rows]
-        rows = rows[scored[self.data.y[rows].astype(np.intp)]]
+        rows = rows[scored[self.data.y.values[rows].astype(np.intp)]]
         if len(self.data.weight):
             rows = rows[self.data.weight[rows] > 0]
         return HeldOut(self.X, self.data, self.classes, rows, self.weight[rows] if len(self.weight) else None)

@@ -13,10 +13,11 @@ import scipy.sparse as sp
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing
 
+from fastlogreg_kernels.machine import COPY_WORK
 from fastlogreg_kernels.threads import map_shares
 
-from ...data import Array, Dataset
-from ...data.formats import as_csr
+from ...data import Array, MemoryDataset
+from ...data.matrices.formats import as_csr
 from ...parameters import NONE, Rule
 from ..logistic import LogisticRegression
 from ..prediction import Output, predict
@@ -26,7 +27,6 @@ Scorer = Callable[..., float]
 LOG_LOSS = "neg_log_loss"
 SCORING = NONE | Rule("a scikit-learn scorer or its name", lambda value: isinstance(value, str) or callable(value))
 BATCH_VALUES = 4_000_000  # coefficients that may wait to be scored together
-PIECE_WORK = 250_000
 
 
 def as_scorer(scoring: Any, classes: Array) -> Scorer:
@@ -56,7 +56,7 @@ class StandIn(LogisticRegression):
 
 
 class HeldOut:
-    def __init__(self, X: Any, data: Dataset, classes: Array, rows: Array, sample_weight: Array | None) -> None:
+    def __init__(self, X: Any, data: MemoryDataset, classes: Array, rows: Array, sample_weight: Array | None) -> None:
         """`sample_weight` is the user's for these rows, without class weights."""
         self.source, self.whole, self.classes, self.rows, self.sample_weight = X, data, classes, rows, sample_weight
         self.weight = np.ones(len(rows)) if sample_weight is None else sample_weight
@@ -71,7 +71,7 @@ class HeldOut:
         return scores
 
     @cached_property
-    def data(self) -> Dataset:
+    def data(self) -> MemoryDataset:
         return self.whole.take(self.rows, self.weight)
 
     @cached_property
@@ -86,7 +86,9 @@ class HeldOut:
         offset = data.offset if len(data.offset) else None
         predict_X = partial(predict, data.features, params, offset, n_threads=data.n_threads)
         try:
-            return model.scored(scorer, self.X, self.classes[data.y.astype(np.intp)], self.sample_weight, predict_X)
+            return model.scored(
+                scorer, self.X, self.classes[data.y.values.astype(np.intp)], self.sample_weight, predict_X
+            )
         except ValueError:
             if data.class_totals.all():
                 raise
@@ -105,7 +107,7 @@ class HeldOut:
                 losses += [block.add_loss_grad(params, unused) for params in models]
             return losses
 
-        step = 1 + PIECE_WORK * len(whole.y) // whole.features.work
+        step = 1 + 2 * COPY_WORK * len(whole.y) // whole.features.work
         return np.sum(
             map_shares(share, len(self.rows), step, min(self.whole.n_threads, 1 + len(self.rows) // step)), axis=0
         )

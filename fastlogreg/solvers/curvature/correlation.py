@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ...data import Array, Block, Dataset, Dense, Scaling, Sparse
+from ...data import Array, Block, MemoryDataset
+from ...model import Scaling
 from ..objective import Objective
 from .cholesky import Cholesky
 
@@ -23,7 +24,7 @@ SMALL_COPY = 500_000  # values
 class Head:
     """The full correlation matrix of the most frequent columns. It knows their exact collinearities."""
 
-    def __init__(self, sample: Dataset, scaling: Scaling, columns: Array) -> None:
+    def __init__(self, sample: MemoryDataset, scaling: Scaling, columns: Array) -> None:
         if len(columns) < sample.features.shape[1]:
             sample, scaling = sample.take_columns(columns), scaling.take(columns)
         gram = sample.gram(scaling)
@@ -51,11 +52,10 @@ class Head:
 class Factors:
     """A few common factors plus independent noise, from a Nystrom sketch of the standardised rows."""
 
-    def __init__(self, sample: Dataset, standard: Scaling) -> None:
+    def __init__(self, sample: MemoryDataset, standard: Scaling) -> None:
         size = len(standard.inv_scale)
 
         def rows_of(block: Block) -> Iterator[Array]:
-            assert isinstance(block.features, Dense)
             for start in range(0, len(block.y), 512):
                 rows = block.features.scaled_rows(slice(start, start + 512), standard, np.float32)[:, :-1]
                 rows *= np.sqrt(block.weight[start : start + 512, None], dtype=np.float32) if len(block.weight) else 1
@@ -103,19 +103,17 @@ class Factors:
 
 def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> Head | Factors:
     """The richest form that costs no more than a few passes. `mean` and `variance` are after scaling."""
-    data, scaling = objective.data, objective.scaling
-    budget = 3 * objective.shape[0] * data.features.work
-    data = data if data.in_memory else data.sample(objective.n_rows)
+    data, scaling = objective.data.resident, objective.scaling
+    budget = 3 * objective.shape[0] * objective.data.features.work
     n, d = data.features.shape
 
-    def sample(wanted: int) -> Dataset:
+    def sample(wanted: int) -> MemoryDataset:
         """A copy of at most an eighth of the rows, or else of a few megabytes."""
         room = max(n // 8, int(SMALL_COPY / (1 + data.features.row_size)))
         return data if n <= 2 * wanted and n < 8000 else data.sample(min(wanted, room))
 
-    if isinstance(data.features, Sparse):
+    if data.features.skips_zeros:
         rows = sample(30_000)
-        assert isinstance(rows.features, Sparse)
         counts = rows.features.column_counts()
         size = min(HEAD_COLUMNS, len(rows.y) // 8, int((budget / 50) ** 0.5), int(np.count_nonzero(counts >= 16)))
         return Head(rows, scaling, np.sort(np.argpartition(-counts, size - 1)[:size]))

@@ -1,22 +1,21 @@
 """The Hessian as a matrix, from all rows or from those that matter most.
 
-A softmax Hessian is a sum over pairs of classes k < l of (e_k - e_l)(e_k - e_l)' (x) X' diag(p_k p_l) X, and
-the binary one is the case of a single pair. Each pair's Gram matrix is estimated from its own rows, drawn in
-proportion to their leverage under the Hessian's diagonal. So a rare level, an outlier or a heavy row is always
-drawn, and counts exactly.
+It is a sum of one Gram matrix for each pair of classes. Each is estimated from its own rows, drawn in proportion to
+their leverage under the Hessian's diagonal. So a rare level, an outlier or a heavy row is always drawn, and counts
+exactly.
 """
 
 from collections.abc import Iterator
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from fastlogreg_kernels.checks import NO_VECTOR
 
-from ...data import Array, Block, Scaling
-from ...data.features import finish_grams, new_grams
+from ...data import Array, Block
+from ...data.matrices.features import finish_grams, new_grams
 from ...data.sampling import thin
+from ...model import Scaling
 from ..costs import gram_work
 from ..objective import Objective
 
@@ -48,7 +47,7 @@ class RowNorms:
         if diagonal is not None:
             inv_scale = inv_scale * np.maximum(diagonal, 1e-12 * diagonal.max() + 1e-300) ** -0.5
         self.scaling = Scaling(centre, inv_scale)
-        self.known: dict[tuple[int, int], Array] | None = {} if objective.data.in_memory else None
+        self.known: dict[tuple[int, int], Array] | None = {} if objective.data.random_access else None
 
     def suits(self, diagonal: Array) -> bool:
         if self.diagonal is None:
@@ -68,21 +67,16 @@ class RowNorms:
 class HessianAccumulator:
     def __init__(self, objective: Objective, share: float, norms: RowNorms | None) -> None:
         """Draw this share of the rows for each pair: by leverage, or without `norms` by curvature alone."""
-        self.scaling, self.n_scores, self.share, self.norms = objective.scaling, objective.shape[0], share, norms
-        self.pairs = list(combinations(range(self.n_scores), 2))
-        self.effort = (
-            max(1, len(self.pairs)) * share * objective.n_rows * gram_work(objective) / objective.data.features.work / 2
-        )
-        self.min_rows = 32_768 if self.pairs else 8 * objective.n_columns
+        self.scaling, self.loss, self.share, self.norms = objective.scaling, objective.loss, share, norms
+        rows = self.loss.n_pairs * share * objective.n_rows
+        self.effort = rows * gram_work(objective) / objective.data.features.work / 2
+        self.min_rows = 32_768 if self.loss.n_pairs > 1 else 8 * objective.n_columns
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Grams:
-        grams, max_squares = new_grams(max(1, len(self.pairs)), self.scaling), np.zeros(len(self.scaling.inv_scale))
+        grams, max_squares = new_grams(self.loss.n_pairs, self.scaling), np.zeros(len(self.scaling.inv_scale))
         for block, row_curvature in blocks:
             n = len(block.y)
-            weighted = block.weighted(row_curvature)
-            sides = [(weighted[a], row_curvature[b]) for a, b in self.pairs] or [(weighted[0], None)]
-            for pair, (first, second) in enumerate(sides):
-                curvature = first if second is None else first * second
+            for pair, curvature in enumerate(map(block.weighted, self.loss.pair_weights(row_curvature))):
                 if self.share == 1:
                     rows = np.arange(n)
                 else:
@@ -93,16 +87,6 @@ class HessianAccumulator:
 
     def finish(self, found: Grams) -> Hessian:
         grams, max_squares = found
-        max_squares[-1], size = self.scaling.inv_scale[-1], len(max_squares)
-        grams = finish_grams(grams, self.scaling)
-        if not self.pairs:
-            return Hessian(grams[0], grams[0].diagonal().copy(), np.sqrt(max_squares), 1 / self.share)
-        blocks = np.empty((self.n_scores, size, self.n_scores, size))
-        own = np.zeros((self.n_scores, size, size))
-        for (a, b), gram in zip(self.pairs, grams, strict=True):
-            blocks[a, :, b] = blocks[b, :, a] = -gram
-            own[a] += gram
-            own[b] += gram
-        blocks[range(self.n_scores), :, range(self.n_scores)] = own
-        matrix = blocks.reshape(self.n_scores * size, -1)
-        return Hessian(matrix, own.sum(axis=0).diagonal().copy(), np.sqrt(max_squares), 1 / self.share)
+        max_squares[-1] = self.scaling.inv_scale[-1]
+        matrix, diagonal = self.loss.hessian_from_pairs(finish_grams(grams, self.scaling))
+        return Hessian(matrix, diagonal, np.sqrt(max_squares), 1 / self.share)

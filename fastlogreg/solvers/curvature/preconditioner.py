@@ -11,9 +11,9 @@ import numpy as np
 
 from ...data import Array, Block, Features, Moments
 from ...data.dataset import moments_of
-from ...data.features import padded
+from ...data.matrices.features import padded
+from ...model.penalty import KKT_MARGIN, MANY_ACTIVE, Penalty
 from ..objective import Objective
-from ..penalty import KKT_MARGIN, MANY_ACTIVE, Penalty
 from .correlation import Factors, Head, estimate_correlation
 
 # Next to the curvature of its columns, no direction is taken to be flatter than float64 could resolve. Two
@@ -24,7 +24,7 @@ FLATTEST = 1e-13
 class Statistics(NamedTuple):
     moments: Moments  # under each row's curvature, averaged over the classes
     by_class: Array  # the curvature of each class
-    class_sums: Any  # if multinomial, the columns' raw sums under the curvature of each class
+    class_sums: Any  # with several scores, the columns' raw sums under the curvature of each class
     class_squares: Any  # and if the accumulator was thorough, their squares after scaling
 
 
@@ -44,7 +44,7 @@ class MomentAccumulator:
         def weighted() -> Iterator[tuple[Features, Array]]:
             nonlocal class_sums
             for block, row_curvature in blocks:
-                curvature = block.weighted(row_curvature if self.n_scores == 1 else row_curvature * (1 - row_curvature))
+                curvature = block.weighted(block.loss.score_curvature(row_curvature))
                 by_class[:] += curvature.sum(axis=1)
                 if self.n_scores > 1:
                     by_row = np.zeros((len(block.y), padded(self.n_scores)))
@@ -75,14 +75,14 @@ class Preconditioner:
 
     def update(self, statistics: Statistics, subgrad: Array, free: Array | None) -> None:
         """Follow new curvature. Only `free` columns will move together."""
-        objective, l2 = self.objective, self.objective.penalty.l2[:-1]
+        objective, l2 = self.objective, self.objective.penalty.curvature[:-1]
         (centre, inv_scale), (moments, by_class, class_sums, class_squares) = objective.scaling, statistics
         total, by_class = moments.total + 1e-300, by_class[:, None] + 1e-300
         mean = moments.sums * (inv_scale[-1] / total)
         spread = np.maximum(moments.squares - mean * moments.sums, 1e-13 * moments.squares)
         self.mean = mean[None]
         if class_sums is not None and inv_scale[-1]:
-            # A class bends only near its own rows. Centred on all rows, its columns would still move its intercept.
+            # A class has curvature only near its own rows. Centred on all rows, its columns would move its intercept.
             own = (class_sums[: len(by_class)] / by_class - centre[:-1]) * inv_scale[:-1]
             self.mean = np.where((by_class > 1e-6 * total) & (spread > 1e-12 * moments.squares), own, mean)
         self.max_abs = np.append(np.sqrt(moments.max_squares), objective.scaling.inv_scale[-1])
@@ -94,17 +94,17 @@ class Preconditioner:
         alike = class_squares is None and by_class.max() < 2 * by_class.min()
         shares = np.ones((1, 1)) if alike else np.maximum(by_class / total, 1e-6)
         spreads = shares * spread
-        if class_squares is not None:  # a heavy-tailed column can bend one class far less than another
+        if class_squares is not None:  # a heavy-tailed column can give one class far less curvature than another
             spreads = np.maximum(class_squares - by_class * self.mean**2, 1e-6 * spreads)
         self.diagonal = np.append(spreads + l2, shares * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
         # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.
         self.scale = np.maximum(self.diagonal, np.abs(self.centred(subgrad)).max(axis=0) * self.max_abs / 4) ** -0.5
-        self.l2 = objective.penalty.l2
+        self.l2 = objective.penalty.curvature
 
     def suits(self, penalty: Penalty) -> bool:
         """Whether the L2 term has changed little, next to the curvature, since the last update."""
-        return bool((np.abs(self.l2 - penalty.l2) < 0.3 * self.diagonal).all())
+        return bool((np.abs(self.l2 - penalty.curvature) < 0.3 * self.diagonal).all())
 
     def centred(self, grad: Array) -> Array:
         """The gradient with respect to centred columns, which are independent of the intercept."""
@@ -124,7 +124,10 @@ class Preconditioner:
 
     def gap_bound(self, theta: Array, subgrad: Array, free: Array | None) -> float:
         """The gap if the objective were as flat as the penalty allows. Under L2 this is the duality gap."""
-        subgrad, flattest = self.centred(subgrad), np.maximum(self.objective.penalty.l2, FLATTEST * self.diagonal)
+        subgrad, flattest = (
+            self.centred(subgrad),
+            np.maximum(self.objective.penalty.curvature, FLATTEST * self.diagonal),
+        )
         flattest[:, -1] = self.diagonal[:, -1]
         if free is not None:  # a flat stretch soon ends at a kink of the L1 term
             subgrad *= free

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from fastlogreg_kernels.backends import compiled
-
 from ...data import Array
-from ..penalty import Penalty
+from ...model.penalty import Penalty
 from .cholesky import Cholesky
 
 
@@ -16,8 +14,11 @@ class NonsmoothQuadratic:
     alternates with exact solves on those.
     """
 
-    def __init__(self, hessian: Array, grad: Array, theta: Array, penalty: Penalty) -> None:
+    def __init__(
+        self, hessian: Array, grad: Array, theta: Array, penalty: Penalty, shift_invariant: bool = False
+    ) -> None:
         self.hessian, self.penalty, self.n_scores = hessian, penalty.tiled(len(theta)), len(theta)
+        self.shift_invariant = shift_invariant
         self.by_column, self.start = penalty, theta.reshape(-1)
         self.x, self.grad = self.start.copy(), grad.reshape(-1).copy()
         self.start_grad, self.weak = grad.reshape(-1), False  # whether the last exact solve met a weak direction
@@ -25,11 +26,10 @@ class NonsmoothQuadratic:
     def minimize(self, exact: bool) -> bool:
         """Returns whether the minimum was reached exactly."""
         x, penalty = self.x, self.penalty
-        arrays = self.hessian, self.grad, x, penalty.l1, penalty.lower, penalty.upper
         sweeps = min(10 + len(x) // 16, 1 + 300_000_000 // len(x) ** 2)  # Ctrl-C must wait for a call
         for _ in range(50):
-            settled = compiled.coordinate_descent(*arrays, sweeps, 1e-7 if exact else 1e-4)
-            if self.n_scores > 1:
+            settled = penalty.coordinate_descent(self.hessian, self.grad, x, sweeps, 1e-7 if exact else 1e-4)
+            if self.shift_invariant:
                 self._shift_classes()
             if settled and not exact:
                 return False
@@ -50,7 +50,7 @@ class NonsmoothQuadratic:
         """Go towards the minimum over the free coefficients as a better solver sees it, up to the first kink."""
         x, held = self.x, self.x - self.start
         held[free] = 0
-        subgrad = (self.start_grad + self.penalty.l1 * np.sign(x) + self.hessian @ held)[free]
+        subgrad = (self.start_grad + self.penalty.nonsmooth_gradient(x) + self.hessian @ held)[free]
         lower, upper = self.penalty.orthant(x, 0 * x)
         x[free] = _up_to_bound(x[free], self.start[free] - cholesky.solve(subgrad) - x[free], lower[free], upper[free])
 
@@ -60,7 +60,7 @@ class NonsmoothQuadratic:
     def _shift_classes(self) -> None:
         """Only under L1 alone, since with L2 the exact solves see along that shift."""
         table = self.x.reshape(self.n_scores, -1)
-        if (shift := self.by_column.best_shift(table) * (self.by_column.l2 == 0)).any():
+        if (shift := self.by_column.best_shift(table) * (self.by_column.curvature == 0)).any():
             table -= shift
             self.grad -= self.hessian @ np.tile(shift, self.n_scores)
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastlogreg_kernels.machine import MANY_UNKNOWNS
+
 from ...data import Array
 from ..objective import Point
-
-LARGE = 30_000  # unknowns beyond which the history is short and in float32, since reading it costs a pass
 
 
 class Secants:
     """The last few steps and the changes of gradient over them. The two loops run as matrix products."""
 
     def __init__(self, size: int) -> None:
-        length, dtype = (8, np.float32) if size > LARGE else (24, np.float64)
+        length, dtype = (8, np.float32) if size > MANY_UNKNOWNS else (24, np.float64)
         self.steps, self.changes = np.empty((2, length, size), dtype)
         self.products = np.zeros((length, length))  # [i, j] is steps[i] @ changes[j], for i no newer than j
         self.order: list[int] = []  # oldest first

@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastlogreg_kernels.backends import compiled
 
-from ...data import Array, Block, Features, Scaling
-from ...data.dataset import most_rows, probabilities, residuals_of, transposed_product
-from ...data.features import finish_grams, is_constant, new_grams
+from ...data import Array, Block, Features
+from ...data.dataset import most_rows, transposed_product
+from ...model import Scaling
 from ..costs import NEWTON_UNKNOWNS
 from ..objective import Objective
 from .cholesky import Cholesky
@@ -25,7 +24,7 @@ CG_STEPS = 300  # in one solve
 
 
 def probabilities_at(params: Array) -> Probabilities:
-    return lambda block: probabilities(block.scores(params))
+    return lambda block: block.probabilities(params)
 
 
 def tilted(
@@ -65,7 +64,7 @@ def hessian_product(objective: Objective, model: Probabilities, positions: Array
         return np.vstack([hessian_product(objective, model, positions, batch) for batch in batches])
     steps = np.zeros((len(vectors), *objective.shape))
     steps.reshape(len(vectors), -1)[:, positions] = vectors
-    products = tilted(objective, model, steps[:, None])[0] + objective.penalty.l2 * steps
+    products = tilted(objective, model, steps[:, None])[0] + objective.penalty.curvature * steps
     return products.reshape(len(vectors), -1)[:, positions]
 
 
@@ -81,16 +80,16 @@ def measure_weak_directions(
 
     Many weak directions usually come from exact collinearity, and are measured only if `passes` can pay for them.
     """
-    norms = np.sqrt(diagonal + (objective.scaling.centre * objective.scaling.inv_scale) ** 2 * diagonal[:, -1:])
+    norms = np.sqrt(diagonal + (objective.scaling.shift) ** 2 * diagonal[:, -1:])
     product = partial(hessian_product, objective, model, positions)
     cholesky.measure_weak_directions(product, norms.reshape(-1)[positions], WEAK_BATCH + 8 * passes)
 
 
-def without_shift(unknowns: Array, diagonal: Array, l2: Array) -> Array:
-    """Softmax ignores a shift common to all classes. Where L2 hardly resists it, leave out the most curved class."""
+def without_shift(unknowns: Array, diagonal: Array, objective: Objective) -> Array:
+    """If the loss ignores a shift common to all classes and L2 hardly resists it, leave out the most curved class."""
     kept = unknowns.copy()
-    if len(kept) > 1:
-        whole = np.flatnonzero(kept.all(axis=0) & (l2 <= 1e-6 * diagonal.max(axis=0)))
+    if objective.loss.shift_invariant:
+        whole = np.flatnonzero(kept.all(axis=0) & (objective.penalty.curvature <= 1e-6 * diagonal.max(axis=0)))
         kept[diagonal[:, whole].argmax(axis=0), whole] = False
     return kept
 
@@ -107,13 +106,13 @@ class NewtonSystem:
         collect, n_scores = partial(_collect, model, columns, scaling, mask), len(unknowns)
         self.matrix, curvature, squares = objective.data.sum(collect, 4 * n_scores, 256, most_rows(4 * n_scores))
 
-        shift = np.abs(scaling.centre * scaling.inv_scale)
+        shift = np.abs(scaling.shift)
         self.residual_norms = np.zeros(objective.shape[1])  # of each column's terms in the gradient, as it is summed
         self.residual_norms[kept] = np.sqrt(squares) + shift * np.sqrt(squares[-1])
         self.curvature = np.zeros(objective.shape)  # the loss's diagonal
-        curvature[:, :-1] *= ~is_constant(curvature[:, :-1], curvature[:, -1:], scaling)
+        curvature[:, :-1] *= ~scaling.is_constant(curvature[:, :-1], curvature[:, -1:])
         self.curvature[:, kept] = curvature
-        self.diagonal = self.curvature + objective.penalty.l2
+        self.diagonal = self.curvature + objective.penalty.curvature
         self.curved = unknowns & (self.diagonal > 1e-290)
         if self.matrix is not None:
             np.fill_diagonal(self.matrix, self.diagonal[unknowns])
@@ -136,7 +135,7 @@ class NewtonSystem:
 
     def factor(self, moving: Array, passes: float = 0) -> Array:
         """Get ready to solve for these unknowns. Returns the curvature that each has to itself, or zero if unknown."""
-        solved = without_shift(moving & self.curved, self.diagonal, self.objective.penalty.l2)
+        solved = without_shift(moving & self.curved, self.diagonal, self.objective)
         self.positions, self.cholesky = np.flatnonzero(solved), None
         pivots = np.where(solved | (moving & ~self.curved), 0.0, np.inf)
         if self.matrix is not None and len(self.positions):
@@ -177,51 +176,8 @@ def _collect(
     for block in blocks:
         proba, whole = model(block), len(columns) == block.features.shape[1]
         features = block.features if whole else block.features.take_columns(columns).block(slice(0, len(proba)))
-        residuals = residuals_of(proba, block.y)
-        squares += _squares(
-            features, block.weighted(block.weighted(np.einsum("ik,ik->i", residuals, residuals))), scaling
-        )
-        if proba.shape[1] == 2:
-            weight = block.weighted(proba[:, 0] * proba[:, 1])
-            if mask is None:
-                curvature += _squares(features, weight, scaling)[None]
-                continue
-            grams = new_grams(1, scaling)
-            features.add_gram(np.arange(len(proba)), weight, scaling, grams[0], np.zeros(len(scaling.inv_scale)))
-            gram = finish_grams(grams, scaling)[0]
-            curvature += gram.diagonal()[None]
-            part = gram[np.ix_(mask[0], mask[0])]
-        else:
-            X = features.scaled_rows(slice(None), scaling)
-            weights = block.weighted((proba * _rest(proba)).T)
-            curvature += weights @ (X * X)
-            if mask is None:
-                continue
-            part = _softmax_hessian(X, np.sqrt(block.weighted(np.ones(len(proba)))) * proba.T, weights, mask)
-        matrix = part if matrix is None else np.add(matrix, part, out=matrix)
+        residuals = block.residuals(proba)
+        squares += features.squares(np.einsum("ik,ik->i", residuals, residuals), scaling)
+        part, diagonal = block.loss.exact_hessian(features, proba, block.weights(), scaling, mask)
+        matrix, curvature = part if matrix is None else np.add(matrix, part, out=matrix), curvature + diagonal
     return matrix, curvature, squares
-
-
-def _squares(features: Features, weight: Array, scaling: Scaling) -> Array:
-    moments = features.moments(iter([(features, weight)]), scaling)
-    return np.append(moments.squares, moments.total * scaling.inv_scale[-1])
-
-
-def _rest(proba: Array) -> Array:
-    """1 - proba, without cancellation."""
-    rest, top = 1 - proba, proba.argmax(axis=1)
-    rest[np.arange(len(top)), top] = -residuals_of(proba, top)[np.arange(len(top)), top]
-    return rest
-
-
-def _softmax_hessian(X: Any, scaled_proba: Array, weights: Array, mask: Array) -> Array:
-    """Classes k and l share -X' diag(p_k p_l) X. A class's own block is formed apart, to keep its digits."""
-    sparse = sp.issparse(X)
-    parts = [X if own.all() else X[:, np.flatnonzero(own)] for own in mask]
-    scaled = [part * proba[:, None] for part, proba in zip(parts, scaled_proba, strict=True)]
-    Z = sp.hstack(scaled, "csr") if sparse else np.hstack(scaled)
-    matrix, start = -(Z.T @ Z).toarray() if sparse else -(Z.T @ Z), 0
-    for part, weight in zip(parts, weights, strict=True):
-        own, place = part.T @ (part * weight[:, None]), slice(start, start + part.shape[1])
-        matrix[place, place], start = own.toarray() if sparse else own, place.stop
-    return matrix

@@ -6,8 +6,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ...data import Array
-from ..objective import Accumulator, Objective, Point
-from ..stopping import Solution, Start, Status, StoppingCriterion
+from ..objective import Accumulator, Point
+from ..solution import Solution, Start, Status
+from ..stopping import History, StoppingCriterion
 
 
 class Proposal(NamedTuple):
@@ -15,6 +16,17 @@ class Proposal(NamedTuple):
     gap: float  # the estimated distance of the objective from its optimum
     final: bool = False  # whether the step is expected to gain, so that it may end the descent unevaluated
     bounds: tuple[Array, Array] | None = None  # points along the step are projected onto these
+
+
+class Function(Protocol):
+    """What the loop needs of an objective. `Objective` documents each."""
+
+    def evaluate(self, theta: Array, accumulator: Accumulator | None = None) -> Point: ...
+    def shifted(self, point: Point) -> Point: ...
+    def nonsmooth_value(self, theta: Array) -> float: ...
+    def resolution(self, point: Point) -> float: ...
+    def value_noise(self, point: Point) -> float: ...
+    def score_rounding(self, theta: Array) -> float: ...
 
 
 class Method(Protocol):
@@ -26,30 +38,35 @@ class Method(Protocol):
 
 
 def descend(
-    objective: Objective, method: Method, start: Start, stopping: StoppingCriterion, step_budget: float = np.inf
+    objective: Function,
+    method: Method,
+    start: Start,
+    stopping: StoppingCriterion,
+    history: History,
+    step_budget: float = np.inf,
 ) -> Solution:
     """Go downhill until the estimate meets the stopping criterion, for at most `step_budget` steps."""
     accumulator = method.accumulator(None)
     point = start.point if start.point and not accumulator else objective.evaluate(start.theta, accumulator)
     if not np.isfinite(point.value + point.grad.sum()):
         return Solution(start.theta, Status.NOT_FINITE)
-    first, best_gap, best_value, idle = len(stopping.history), np.inf, np.inf, 0
+    first, best_gap, best_value, idle = len(history), np.inf, np.inf, 0
     while True:
         point = objective.shifted(point)
         proposal = method.propose(point, stopping)
         gap = proposal.gap
-        stopping.record(point.value, gap)
+        history.record(point.value, gap)
         near = gap <= stopping.required(point.value)
         polished = near and stopping.polish and gap <= objective.resolution(point)
         if (
             polished
             or gap <= stopping.wanted(point.value)
-            or (stopping.rough and (proposal.final or gap < 0.1 * stopping.history[first][1]))
+            or (stopping.rough and (proposal.final or gap < 0.1 * history[first][1]))
         ):
             return Solution(
                 point.theta + proposal.step if proposal.final else point.theta, Status.CONVERGED, point=point
             )
-        if stopping.exhausted or len(stopping.history) - first > step_budget:
+        if stopping.exhausted(history) or len(history) - first > step_budget:
             return Solution(point.theta, Status.OUT_OF_ITERATIONS, point=point)
         # Where columns far from zero round the scores, a small fall in the value is only noise.
         noisy = best_gap <= gap < 100 * point.value * objective.score_rounding(point.theta) ** 2
@@ -63,17 +80,15 @@ def descend(
         point = following
 
 
-def line_search(
-    objective: Objective, point: Point, proposal: Proposal, accumulator: Accumulator | None
-) -> Point | None:
+def line_search(objective: Function, point: Point, proposal: Proposal, accumulator: Accumulator | None) -> Point | None:
     """Backtrack until the value falls enough. Near rounding, the slopes decide (Hager and Zhang, 2005)."""
-    length, l1_value = 1.0, objective.penalty.l1_value
+    length, nonsmooth_value = 1.0, objective.nonsmooth_value
     for attempt in range(30):
         theta = point.theta + (proposal.step if length == 1 else length * proposal.step)
         if proposal.bounds:
             np.clip(theta, *proposal.bounds, out=theta)
         trial = objective.evaluate(theta, accumulator)
-        move, kink = theta - point.theta, l1_value(theta) - l1_value(point.theta)
+        move, kink = theta - point.theta, nonsmooth_value(theta) - nonsmooth_value(point.theta)
         expected, rise = float(np.vdot(point.grad, move)) + kink, trial.value - point.value
         if rise <= 1e-4 * expected <= 0:
             return trial

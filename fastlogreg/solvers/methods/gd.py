@@ -5,7 +5,8 @@ It runs on standardised columns, with a step of 1 / L, where L bounds the curvat
 
 import numpy as np
 
-from ...data import Array, Dataset, Scaling
+from ...data import Array, Dataset
+from ...model import Scaling
 from ..curvature.preconditioner import FLATTEST, MomentAccumulator
 from ..objective import Objective, Point
 from ..stopping import StoppingCriterion
@@ -19,14 +20,13 @@ class GradientDescent:
         moments = data.moments(scaling)
         self.mean = np.append(moments.sums / moments.total * scaling.inv_scale[-1], 0)
         spread = np.append(moments.squares, moments.total * scaling.inv_scale[-1]) - moments.total * self.mean**2
-        # The loss bends by at most 1/4 (1/2 for softmax), and a correlation matrix by at most its trace.
-        bound = (0.25 if objective.shape[0] == 1 else 0.5) * np.maximum(spread, 0)
+        bound = objective.loss.max_curvature * np.maximum(spread, 0)
         least, most = _correlation_range(data, scaling, self.mean, spread)
-        curvature = bound * most + objective.penalty.l2
+        curvature = bound * most + objective.penalty.curvature
         self.length = 1 / np.where(curvature > 0, curvature, 1)
-        # For the gap, allow the loss to bend ten thousand times less than it can.
+        # For the gap, allow for ten thousand times less curvature than the loss can have.
         flatness = np.append(np.full(objective.n_columns, max(1e-4 * least, FLATTEST)), 1e-4)
-        self.flattest = np.maximum(objective.penalty.l2, flatness * bound) + (curvature == 0)
+        self.flattest = np.maximum(objective.penalty.curvature, flatness * bound) + (curvature == 0)
 
     def accumulator(self, proposal: Proposal | None) -> MomentAccumulator | None:
         return None

@@ -8,15 +8,18 @@ from math import inf, log
 
 import numpy as np
 
+from fastlogreg_kernels.machine import ITERATION_WORK
+
 from ...data import Array
-from ..costs import ITERATION_WORK, gram_work, hessian_cost, hessian_rows
+from ..costs import gram_work, hessian_cost, hessian_rows
 from ..curvature.cholesky import Cholesky
 from ..curvature.hessian import Hessian, HessianAccumulator, RowNorms
 from ..curvature.quadratic import NonsmoothQuadratic
 from ..curvature.secants import Secants
 from ..curvature.system import measure_weak_directions, probabilities_at, without_shift
 from ..objective import Objective, Point
-from ..stopping import Start, StoppingCriterion
+from ..solution import Start
+from ..stopping import StoppingCriterion
 from .descent import Proposal
 
 STEADY = 0.3  # a step that moves no score further than this leaves the curvature much as it was
@@ -37,14 +40,14 @@ class QuadraticModel:
         self.objective, self.hessian, self.matrix = objective, hessian, hessian.matrix.copy()
         penalty, (n_scores, size) = objective.penalty, objective.shape
         diagonal = self.matrix.reshape(-1)[:: len(self.matrix) + 1].reshape(n_scores, size)
-        diagonal += penalty.l2
+        diagonal += penalty.curvature
         # Where curvature has all but vanished, a raised diagonal holds back that column alone.
         subgrad = np.abs(penalty.subgradient(point.theta, point.grad))
         if np.count_nonzero(subgrad * hessian.max_abs >= LONGEST_STEP * diagonal):
             longest = LONGEST_STEP / np.where(hessian.max_abs > 0, hessian.max_abs, 1) + 3 * np.abs(point.theta)
             np.maximum(diagonal, subgrad / longest, out=diagonal)
             diagonal[diagonal == 0] = 1
-        if n_scores > 1:  # pin down the shift that is common to all classes
+        if objective.loss.shift_invariant:  # pin down the shift that is common to all classes
             smooth = np.flatnonzero(~penalty.nonsmooth)
             blocks = self.matrix.reshape(n_scores, size, n_scores, size)
             blocks[:, smooth, :, smooth] += diagonal.min(axis=0)[smooth, None, None]
@@ -66,7 +69,7 @@ class QuadraticModel:
     def _finish_weak(self, quadratic: NonsmoothQuadratic, point: Point) -> None:
         shape, penalty = point.theta.shape, self.objective.penalty
         interior = penalty.is_interior(quadratic.x.reshape(shape))
-        free = np.flatnonzero(without_shift(interior, self.matrix.diagonal().reshape(shape), penalty.l2))
+        free = np.flatnonzero(without_shift(interior, self.matrix.diagonal().reshape(shape), self.objective))
         if len(free) and (cholesky := self._factor(free, point)).measured:
             quadratic.finish_with(cholesky, free)
 
@@ -81,29 +84,30 @@ class QuadraticModel:
             step = -(self.secants.apply(grad, self.cholesky.solve) if self.secants else self.cholesky.solve(grad))
             decrement = -float(grad @ step)
         else:
-            quadratic = NonsmoothQuadratic(self.matrix, grad, point.theta, self.objective.penalty)
+            quadratic = NonsmoothQuadratic(
+                self.matrix, grad, point.theta, self.objective.penalty, self.objective.loss.shift_invariant
+            )
             self.solved = quadratic.minimize(exact)
             if exact and quadratic.weak and not self.collinear:
                 self._finish_weak(quadratic, point)
-            best, penalty = quadratic.x, quadratic.penalty
-            step, signs = best - theta, np.sign(theta)  # a difference of L1 norms would drown a small gain
-            decrement = -float((grad + penalty.l1 * signs) @ step + penalty.l1 @ (np.abs(best) - signs * best))
+            step, decrement = quadratic.x - theta, -quadratic.penalty.linear_change(theta, grad, quadratic.x)
         return self.objective.balanced(step.reshape(point.theta.shape)), abs(decrement)
 
 
 class Newton:
     def __init__(self, objective: Objective, start: Start, effort: float = 1.0) -> None:
         """`effort` multiplies the rows that each Hessian is drawn from."""
-        self.objective, self.inherited = objective, start.hessian
-        self.diagonal = None if start.hessian is None else start.hessian.diagonal + objective.penalty.l2
+        hessian = start.state.hessian
+        self.objective, self.inherited = objective, hessian
+        self.diagonal = None if hessian is None else hessian.diagonal + objective.penalty.curvature
         self.norms: RowNorms | None = None
-        self.max_abs = np.zeros(objective.shape[1]) if start.hessian is None else start.hessian.max_abs
+        self.max_abs = np.zeros(objective.shape[1]) if hessian is None else hessian.max_abs
         self.rows, self.cost, self.effort = hessian_rows(objective), hessian_cost(objective), effort
         self.decrement, self.slow, self.collinear = inf, effort > 1, False
         # How far scores have moved since the Hessian was taken: in the mean, and at most through one column.
         self.mean_drift = self.column_drift = self.mean_move = self.column_move = inf
-        if start.hessian and start.hessian.theta is not None:
-            self.mean_drift, self.column_drift = _distance(start.hessian, start.theta - start.hessian.theta)
+        if hessian and hessian.theta is not None:
+            self.mean_drift, self.column_drift = _distance(hessian, start.theta - hessian.theta)
             if self.mean_drift > STEADY / 2 or self.column_drift > 2 * STEADY:
                 self.inherited = None
 
@@ -121,7 +125,7 @@ class Newton:
                 return None
             distance = max(self.mean_move**2, column_move**2 / 64) + 1e-300
         # Far from the optimum a Hessian soon goes out of date, so a rough one will do.
-        rough = max(ROUGH_ROWS, 8 / distance) * objective.shape[1] if objective.data.in_memory else inf
+        rough = inf if objective.data.costly_passes else max(ROUGH_ROWS, 8 / distance) * objective.shape[1]
         rows = self.effort * min(self.rows, max(rough, CHEAP * self.rows / self.cost))
         if (objective.n_rows - 1.5 * rows) * gram_work(objective) < 2 * ITERATION_WORK:  # too little to save
             return HessianAccumulator(objective, 1, None)
@@ -143,7 +147,7 @@ class Newton:
                 QuadraticModel(self.objective, hessian, point, self.collinear, stopping.spent),
                 None,
             )
-            self.diagonal = hessian.diagonal + self.objective.penalty.l2
+            self.diagonal = hessian.diagonal + self.objective.penalty.curvature
         model, smooth = self.model, self.objective.penalty.smooth
         step, decrement = model.step(point, exact=self.slow)
         if not model.solved and not self.slow and decrement <= 10 * target:

@@ -14,13 +14,14 @@ import numpy as np
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.threads import map_shares
 
-from ...data import Array, Block, Sparse
-from ...data.features import aligned_zeros, padded
+from ...data import Array, Block
+from ...data.matrices.features import aligned_zeros, padded
 from ...data.sampling import shuffled
+from ...model.penalty import KKT_MARGIN
 from ..certificate import entropies
 from ..objective import Objective
-from ..penalty import KKT_MARGIN
-from ..stopping import Solution, Status, StoppingCriterion
+from ..solution import Solution, State, Status
+from ..stopping import History, StoppingCriterion
 
 OVER_RELAXATION = 1.8
 ROUNDS = 6  # times in an epoch that threads pool their work
@@ -30,21 +31,18 @@ SLOW = 0.6  # three epochs that leave this much of the gap end an attempt
 
 def applies(objective: Objective) -> bool:
     """Whether the data are sparse, and every coefficient has the same penalty and no bounds."""
-    if not isinstance(objective.data.features, Sparse):
-        return False
-    penalty, inv_scale = objective.penalty, objective.scaling.inv_scale[:-1]
-    l1, l2 = penalty.l1[:-1] / inv_scale, penalty.l2[:-1] / inv_scale / inv_scale
-    uniform = l2.max() <= l2.min() * (1 + 1e-12) and l1.max() <= l1.min() * (1 + 1e-12) and l1[0] + l2[0] > 0
-    return bool(uniform and not penalty.bounded)
+    data, penalty = objective.data, objective.penalty
+    return bool(
+        data.random_access and data.features.skips_zeros and penalty.uniform_weights(objective.scaling.inv_scale)
+    )
 
 
 class DualAscent:
     def __init__(self, objective: Objective) -> None:
-        data, (n_scores, size), inv_scale = objective.data, objective.shape, objective.scaling.inv_scale
-        assert isinstance(data.features, Sparse)
-        self.objective, self.features = objective, data.features
-        lengths = data.features.squared_lengths(data.n_threads)
-        l1, l2 = objective.penalty.l1[0] / inv_scale[0], objective.penalty.l2[0] / inv_scale[0] / inv_scale[0]
+        data, (n_scores, size), inv_scale = objective.data.resident, objective.shape, objective.scaling.inv_scale
+        self.objective, self.data, self.features = objective, data, data.features.csr()
+        lengths = self.features.squared_lengths(data.n_threads)
+        l1, l2 = objective.penalty.uniform_weights(inv_scale) or (0, 0)
         # L1 with too little L2 gets a proximal term, centred on the last epoch's coefficients.
         weighted = lengths * data.weight if len(data.weight) else lengths
         typical = weighted.sum() / (np.count_nonzero(data.weight) or len(lengths)) or 1.0
@@ -71,10 +69,10 @@ class DualAscent:
         self.alpha[:] = self._labels()
         self.rng, self.mismatches = np.random.default_rng(0), [np.inf] * 3
         self.stiffness = float(stiffness.mean())  # the epochs needed grow in proportion
-        if self.proximal_share and typical > UNEVEN * data.features.row_size * data.features.median_square():
+        if self.proximal_share and typical > UNEVEN * data.features.row_size * self.features.median_square():
             self.stiffness = np.inf  # the L2 that a few large columns call for would hold back all the others
 
-    def solve(self, stopping: StoppingCriterion, patient: bool) -> Solution:
+    def solve(self, stopping: StoppingCriterion, history: History, patient: bool) -> Solution:
         """Unless `patient`, give up as soon as progress is slow. A later call goes on from where this one stops."""
         value, mismatches = None, self.mismatches
         drifts: list[float] = []
@@ -90,17 +88,17 @@ class DualAscent:
                 gap += self._drift(self._params())
                 slow = not patient and len(drifts) > 6 and gap > SLOW * drifts[-6]
                 drifts.append(gap)
-            stopping.record(value, gap)
+            history.record(value, gap)
             if gap <= target:
                 return self._solution(Status.CONVERGED)
             if slow or not 0 < mismatch < np.inf:
                 return self._solution(Status.STALLED)
-            if stopping.exhausted:
+            if stopping.exhausted(history):
                 return self._solution(Status.OUT_OF_ITERATIONS)
 
     def _solution(self, status: Status) -> Solution:
         theta = self.objective.to_theta(self._params())
-        return Solution(theta, status, method=self, dual=self._probabilities)
+        return Solution(theta, status, State(ascent=self), dual=self._probabilities)
 
     def _probabilities(self, block: Block) -> Array:
         alpha = np.clip(self.alpha[block.start : block.start + len(block.y)], 0, 1)
@@ -108,7 +106,7 @@ class DualAscent:
 
     def _epoch(self, order: Array) -> float:
         """Visit every row, and return about what the duality gap was meanwhile."""
-        self.objective.data.meter.work += self.features.work
+        self.data.meter.work += self.features.work
         self.intercepts += self.intercept_rate * self.imbalance
         before = self.intercepts.copy()
         if self.proximal_share:
@@ -137,13 +135,10 @@ class DualAscent:
         return mismatch
 
     def _visit(self, order: Array, sums: Array) -> float:
-        return self.features.dual_epoch(
-            order, self.objective.data.offset, self.state, sums, self.threshold, self.intercept_rate
-        )
+        return self.features.dual_epoch(order, self.data.offset, self.state, sums, self.threshold, self.intercept_rate)
 
     def _labels(self) -> Array:
-        y, n_scores = self.objective.data.y[:, None], self.objective.shape[0]
-        return y if n_scores == 1 else y == np.arange(n_scores)
+        return self.data.y.shares(self.data.loss.n_classes)[:, -self.data.n_scores :]
 
     def _params(self) -> Array:
         params = self.sums[:, : self.objective.shape[0]].T.copy()
@@ -165,7 +160,7 @@ class DualAscent:
 
     def _dual_value(self, params: Array) -> float:
         """A lower bound on the objective, for these intercepts and this centre."""
-        alpha, offset, coef = self.alpha, self.objective.data.offset, params[:, :-1]
+        alpha, offset, coef = self.alpha, self.data.offset, params[:, :-1]
         rows = entropies(alpha) + (entropies(1 - alpha) if alpha.shape[1] == 1 else 0)
         if len(offset):
             rows += ((alpha - self._labels()) * offset.reshape(alpha.shape)).sum(axis=1)

@@ -1,73 +1,131 @@
 """For L1 on many columns: fit the few that matter, then check all the others, until none wants to move.
 
-See Massias et al. (2018), "Celer: a fast solver for the Lasso with dual extrapolation".
+A path goes in stretches. Each is solved on the columns that it is expected to need, and one pass checks all its points.
+A single fit is a stretch of one. See Massias et al. (2018), "Celer: a fast solver for the Lasso with dual
+extrapolation", and Tibshirani et al. (2012), "Strong rules for discarding predictors in lasso-type problems".
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...data import Array
+from ...data import Array, Block
 from ..objective import Objective, Point
-from ..stopping import Solution, Start, Status, StoppingCriterion
 
-FIRST_COLUMNS = 200
-NEAR = 0.8  # a column with this much pull is likely to be needed soon
-
-
-def gradient_ratios(objective: Objective, point: Point) -> Array:
-    """Each column's gradient over its L1 weight. At more than 1, a coefficient at zero wants to move."""
-    l1 = objective.penalty.l1[:-1]
-    ratio = np.abs(point.grad[:, :-1]).max(axis=0) / np.where(l1 > 0, l1, 1)
-    if objective.penalty.bounded:
-        ratio *= objective.penalty.subgradient(point.theta, point.grad)[:, :-1].any(axis=0) | (ratio < 1)
-    return ratio
+FIRST_COLUMNS = 200  # fewer cost no less, next to the pass that checks them
+NEAR = 0.8  # a column with this much activation is likely to be needed soon
+SETTLED = 0.3  # with no more violators than this share of the columns in use, an exact solve is worth its cost
+STRETCH_SCORES = 8  # the models that one pass checks, times their classes: one panel of the kernels
+STRETCH_FALL = 0.4  # the least strength in a stretch, over the one before it; further on, a forecast is poor
 
 
-def with_largest(chosen: Array, ratio: Array, room: int) -> Array:
-    """The chosen columns, and up to `room` more of those with the most pull. There is always at least one."""
-    candidates, chosen = np.flatnonzero((ratio > NEAR) & ~chosen), chosen.copy()
+class Trial(NamedTuple):
+    """A solve on a working set."""
+
+    theta: Array
+    result: Any  # for the caller
+    exact: bool = True
+    radius: float = 0.0  # how far its dual point may move the gradient of a column of unit norm
+
+
+class Checked(NamedTuple):
+    strength: float
+    point: Point  # on all columns. Only a single fit's has a value.
+    columns: Array
+    result: Any
+    accepted: bool  # if not, it is tried again on more columns
+
+
+# Takes the objective of unit strength on some columns, their numbers, the strengths to solve for, and whether the set
+# is nearly final.
+Solver = Callable[[Objective, Array, Array, bool], list[Trial]]
+
+
+def working_sets(
+    base: Objective, strengths: Array, known: tuple[float, Point], solve: Solver, norms: Array | float = 0.0
+) -> Iterator[Checked]:
+    """Every trial, until one is accepted for each of the falling `strengths`, which multiply the penalty of `base`.
+
+    `known` is a strength and a point to start from. `norms` are those of the scaled columns.
+    """
+    trail, reached, kept = [known], known[0], np.zeros(base.n_columns, bool)
+    while len(strengths):
+        ahead = strengths[: max(1, STRETCH_SCORES // base.shape[0])]
+        ahead = ahead[: max(1, np.count_nonzero(ahead > STRETCH_FALL * reached))]
+        columns, settled = _choose(base.times(ahead[-1]), trail[-1][1].theta, _forecast(trail, ahead[-1]), kept)
+        part = base.take_columns(columns)
+        trials = solve(part, columns, ahead, settled)
+        thetas = [_widened(trial.theta, columns, base.shape) for trial in trials]
+        if len(trials) == 1 and not trials[0].radius:
+            points = [base.times(ahead[0]).evaluate(thetas[0])]
+        else:
+            grads = _loss_gradients(base, part, [trial.theta for trial in trials])
+            points = [Point(theta, np.nan, grad) for theta, grad in zip(thetas, grads, strict=True)]
+        del part  # which holds the copy of the columns
+
+        accepted = True  # the next stretch goes again from the first point that missed a column
+        for strength, trial, point in zip(ahead, trials, points, strict=True):
+            violators = _violators(base.times(strength), point, trial.radius * norms)
+            violators[columns] = False
+            if accepted := accepted and trial.exact and not violators.any():
+                strengths, reached, kept = strengths[1:], strength, np.zeros_like(kept)
+            elif trial.exact:  # the set then only grows, so the search ends
+                kept |= violators | point.theta[:, :-1].any(axis=0)
+            trail = [trail[-1], (strength, point)]
+            yield Checked(strength, point, columns, trial.result, accepted)
+
+
+def _choose(objective: Objective, theta: Array, grad: Array, kept: Array) -> tuple[Array, bool]:
+    """The columns in use and those nearest to it, and whether few violate the KKT conditions."""
+    penalty = objective.penalty
+    chosen, activation = kept | theta[:, :-1].any(axis=0) | ~penalty.sparsifying[:-1], penalty.activation(grad)
+    if penalty.bounded:
+        activation *= penalty.subgradient(theta, grad)[:, :-1].any(axis=0) | (activation < 1)
+    activation[chosen] = 0
+    n_chosen, n_violators = int(np.count_nonzero(chosen)), int(np.count_nonzero(activation > 1))
+    room = min(max(FIRST_COLUMNS, objective.n_rows // 20, n_chosen), 3 * n_violators + 30)
+    candidates = np.flatnonzero(activation > NEAR)
     if len(candidates) > room:
-        candidates = candidates[np.argpartition(-ratio[candidates], room)[:room]]
+        candidates = candidates[np.argpartition(-activation[candidates], room)[:room]]
     chosen[candidates] = True
     chosen[0] |= not chosen.any()
-    return chosen
+    return np.flatnonzero(chosen), n_violators <= SETTLED * n_chosen
 
 
-def solve_on_working_sets(
-    objective: Objective,
-    start: Start,
-    stopping: StoppingCriterion,
-    solve: Callable[[Objective, Start, StoppingCriterion], Solution],
-) -> Solution:
-    chosen, tight, last_value = np.zeros(objective.n_columns, bool), stopping.refusals > 0, np.inf
-    point, status = start.point or objective.evaluate(start.theta), None
-    while True:
-        theta = point.theta
-        if not np.isfinite(point.value + point.grad.sum()):
-            return Solution(theta, Status.NOT_FINITE)
-        ratio = gradient_ratios(objective, point)
-        n_waiting = int(np.count_nonzero((ratio > 1) & ~chosen))
-        if status and not n_waiting:
-            return Solution(theta, status, point=point)
-        if stopping.exhausted:
-            return Solution(theta, Status.OUT_OF_ITERATIONS, point=point)
+def _forecast(trail: list[tuple[float, Point]], strength: float) -> Array:
+    """The gradient at this strength, carried on in a straight line."""
+    (older, before), (newer, last) = trail[0], trail[-1]
+    if older == newer:
+        return last.grad
+    return last.grad + (last.grad - before.grad) * min((strength - newer) / (newer - older), 10)
 
-        # A tight fit is wasted while the set is still changing much. Once fits are tight, it only grows.
-        needed: Array = np.asarray(theta[:, :-1].any(axis=0)) | (objective.penalty.l1[:-1] == 0)
-        n_needed = int(np.count_nonzero(needed))
-        chosen = chosen | needed if tight else needed
-        tight = tight or n_waiting <= 0.3 * n_needed or point.value >= last_value or len(stopping.history) > 100
-        last_value = point.value
-        room = min(max(FIRST_COLUMNS, objective.n_rows // 20, n_needed), 3 * n_waiting + 30)
-        chosen = with_largest(chosen, ratio, room)
-        columns = np.flatnonzero(chosen)
-        kept = np.append(columns, -1)
-        part = solve(
-            objective.take_columns(columns), Start(theta[:, kept]), stopping if tight else replace(stopping, rough=True)
-        )
-        part = part._replace(method=None)  # which holds the copy of the columns
-        theta = np.zeros(objective.shape)
-        theta[:, kept] = part.theta
-        point, status = objective.evaluate(theta), part.status if tight else None
+
+def _violators(objective: Objective, point: Point, margin: Array | float) -> Array:
+    """The columns that would move if their gradient were off by up to `margin`."""
+    grads = (point.grad - margin, point.grad + margin) if np.any(margin) else (point.grad,)
+    return np.any([objective.penalty.subgradient(point.theta, grad) for grad in grads], axis=(0, 1))[:-1]
+
+
+def _widened(theta: Array, columns: Array, shape: tuple[int, int]) -> Array:
+    whole = np.zeros(shape)
+    whole[:, np.append(columns, -1)] = theta
+    return whole
+
+
+def _loss_gradients(whole: Objective, part: Objective, thetas: list[Array]) -> list[Array]:
+    """The gradients over all columns of several models on a few. They share one pass."""
+    params = np.asfortranarray(np.vstack([part.to_params(theta) for theta in thetas]))
+    few = part.data.random_access
+    assert few
+
+    def residuals(block: Block) -> Array:
+        n = len(block.y)
+        z = few.block(slice(block.start, block.start + n)).moves(params).reshape(n, len(thetas), -1)
+        z += block.offset.reshape(n, 1, -1) if len(block.offset) else 0
+        repeated = block.y[np.arange(n).repeat(len(thetas))]
+        errors = repeated.residuals(block.loss.probabilities(z.reshape(n * len(thetas), -1))).reshape(n, -1)
+        return errors * block.weight[:, None] if len(block.weight) else errors
+
+    raw = whole.data.transposed_product(residuals, len(params))
+    return [whole.scaled_gradient(each) for each in np.split(raw, len(thetas))]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...data import Array, Dataset
+from ...data import Array, Dataset, MemoryDataset
 from ...data.dataset import Meter
 from ...data.sampling import shuffled
 from ...data.streams.stepping import Rows
-from ..objective import null_intercepts
+from ...model import loss_for
 from ..stopping import Watcher
 from .learner import Learner, Plan
 
@@ -40,23 +40,23 @@ class Run(NamedTuple):
 class Part:
     """A dataset, or one chunk of it, split into the rows to learn from and those held out."""
 
-    def __init__(self, data: Dataset, held_out: float = 0.0, seed: int = 0) -> None:
+    def __init__(self, data: MemoryDataset, held_out: float = 0.0, seed: int = 0) -> None:
         self.data = replace(data.canonical(), meter=Meter())  # a pass over all parts is counted once, as a whole
-        self.held: Dataset | None = None
+        self.held: MemoryDataset | None = None
         self.n_rows = len(data.y)
         self.is_held = np.empty(0, bool)
         if held_out:
             rng = np.random.default_rng(seed)
-            ranks = np.argsort(data.y + rng.random(self.n_rows))  # by class, so that each gives its share
+            ranks = np.argsort(data.y.values + rng.random(self.n_rows))  # by class, so that each gives its share
             self.is_held = np.empty(self.n_rows, bool)
             self.is_held[ranks] = (np.arange(self.n_rows) * held_out + rng.random()) % 1 < held_out
             self.data, self.held = self._only(~self.is_held), self._only(self.is_held)
             self.n_rows -= int(self.is_held.sum())
-        self.rows = Rows(self.data.features, data.y, self.data.weight, data.offset.reshape(-1), data.n_threads)
+        self.rows = Rows(self.data.features, data.y.values, self.data.weight, data.offset.reshape(-1), data.n_threads)
 
-    def _only(self, mask: Array) -> Dataset:
+    def _only(self, mask: Array) -> MemoryDataset:
         weight = self.data.weight * mask if len(self.data.weight) else mask.astype(np.float64)
-        return replace(self.data, weight=weight).recounted()
+        return self.data.reweighted(weight)
 
     def order(self, rng: np.random.Generator | None) -> Array:
         rows = shuffled(rng, len(self.data.y), LONGEST_RUN) if rng else np.arange(len(self.data.y))
@@ -69,7 +69,7 @@ Parts = Callable[[], Iterable[Part]]  # one pass over the data
 def run_epochs(data: Dataset, plan: Plan, stopping: Stopping, shuffle: bool, seed: int, watch: Watcher | None) -> Run:
     """`watch` is told each epoch's objective, and how much it differs from the best before it."""
     parts = _parts_of(data, stopping.held_out, seed)
-    learner, totals, held_weight = _first_pass(parts, plan, seed, bool(len(data.offset)))
+    learner, totals, held_weight = _first_pass(parts, plan, seed, data.has_offset)
     if stopping.held_out and not held_weight:
         raise ValueError("early_stopping has no rows to hold out. Raise validation_fraction, or turn it off.")
     rng = np.random.default_rng(seed)
@@ -108,7 +108,7 @@ def _parts_of(data: Dataset, held_out: float, seed: int) -> Parts:
     def read() -> Iterable[Part]:
         return (Part(each, held_out, own) for own, each in enumerate(data.partitions(), seed))
 
-    whole = list(read()) if data.in_memory else []
+    whole = list(read()) if data.random_access else []
 
     def parts() -> Iterable[Part]:
         data.meter.work += data.features.work
@@ -145,7 +145,7 @@ def _first_pass(parts: Parts, plan: Plan, seed: int, has_offset: bool) -> tuple[
 
 def blind_params(class_totals: Array, size: int) -> Array:
     """The model that knows only the shares of the classes."""
-    intercepts = null_intercepts(class_totals)
+    intercepts = loss_for(len(class_totals)).null_intercepts(class_totals)
     return np.column_stack((np.zeros((len(intercepts), size - 1)), intercepts))
 
 
@@ -160,6 +160,6 @@ def _losses(parts: Parts, params: Array) -> tuple[float, float]:
     """The summed loss of the rows learnt from, and of those held out."""
     trained = held = 0.0
     for part in parts():
-        trained += part.data.loss(params)
-        held += part.held.loss(params) if part.held else 0
+        trained += part.data.summed_loss(params)
+        held += part.held.summed_loss(params) if part.held else 0
     return trained, held

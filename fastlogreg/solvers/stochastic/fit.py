@@ -9,7 +9,8 @@ from ...data import Array, Dataset
 from ..blas import single_threaded_blas
 from ..fit import fit as exact_fit
 from ..problem import Settings
-from ..stopping import Status, Watcher
+from ..solution import Status
+from ..stopping import Watcher
 from .epochs import Run, Stopping, blind_params, run_epochs
 from .learner import Plan
 
@@ -45,10 +46,10 @@ def _finish(run: Run, data: Dataset, plan: Plan, tol: float) -> tuple[Run, Outco
     exact = exact_fit(data, model._replace(tol=tol), run.params)
     if exact.status is not Status.CONVERGED:
         return run, Outcome.SEPARATED if exact.status is Status.SEPARATED else Outcome.UNSETTLED
-    value, criterion = exact.history[-1]
-    if run.value * n_rows <= (value - criterion) * (1 + NEAR * tol):
+    value, bound = exact.history[-1]
+    if run.value * n_rows <= (value - bound) * (1 + NEAR * tol):
         return run._replace(gap=max(run.value * n_rows / value * (1 + exact.gap) - 1, 1e-15)), Outcome.CONVERGED
-    if data.in_memory:  # passes are cheap, so go on until the result hardly depends on how X is stored
+    if not data.costly_passes:  # go on until the result hardly depends on how X is stored
         closer = exact_fit(data, model._replace(tol=min(tol, 1e-9)), exact.params)
         exact = closer if closer.status is Status.CONVERGED else exact
     run.learner.move_to(exact.params)
@@ -57,10 +58,10 @@ def _finish(run: Run, data: Dataset, plan: Plan, tol: float) -> tuple[Run, Outco
 
 def _has_diverged(run: Run, data: Dataset, plan: Plan) -> bool:
     """Whether the model is clearly worse than one that ignores X."""
-    shares_count = plan.fit_intercept and not len(data.offset)
+    shares_count = plan.fit_intercept and not data.has_offset
     blind = blind_params(run.totals.sum(axis=0), run.params.shape[1]) * shares_count
     penalty = run.learner.n_rows * run.learner.penalty(run.params, plan)
-    return not data.loss(run.params) + penalty <= 1.1 * data.loss(blind)
+    return not data.summed_loss(run.params) + penalty <= 1.1 * data.summed_loss(blind)
 
 
 def _is_sorted(totals: Array, n_rows: int) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from fastlogreg_kernels.backends import compiled
 
 from ...data import Array
-from ...data.features import aligned_zeros
+from ...data.matrices.features import aligned_zeros
 from ...data.streams.stepping import Rows
 
 INERTIA, SCALE, SUMS = range(3)

@@ -6,23 +6,29 @@ import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import float_type, is_readable, readable, row_major
-from fastlogreg_kernels.passes import COPY_WORK
+from fastlogreg_kernels.machine import (
+    COPY_WORK,
+    DENSE_PRODUCT_WORK,
+    FEW_CLASSES,
+    FUSED_CLASSES,
+    FUSED_COLUMNS,
+    ROW_WORK,
+)
 
-from .features import Array, Features, Moments, Scaling, aligned_zeros, middle, padded
-
-FEW_CLASSES = 4  # up to here, taking one class at a time beats padding them to a panel
-FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
-FUSED_COLUMNS = 512  # likewise for a Gram matrix
+from ...model import Scaling
+from .features import Array, Features, Moments, aligned_zeros, middle, padded
+from .sparse import Sparse
 
 
 class Dense(Features):
-    product_cost = 0.05
+    product_cost, skips_zeros = DENSE_PRODUCT_WORK, False
 
     def __init__(self, X: Array) -> None:
         self.X = X
         self.shape = X.shape
         self.row_size = X.shape[1]
-        self.work = X.shape[0] * (X.shape[1] + 10)
+        self.work = X.shape[0] * (X.shape[1] + ROW_WORK)
+        self.fits_float32 = X.itemsize < 4 or X.dtype.char == "f"
 
     def block_rows(self, min_rows: int) -> int:
         if is_readable(self.X):
@@ -33,9 +39,16 @@ class Dense(Features):
     def block(self, rows: slice) -> "Dense":
         return Dense(readable(self.X[rows]))
 
-    @property
-    def fits_float32(self) -> bool:
-        return np.can_cast(self.X.dtype, np.float32)
+    def csr(self) -> Sparse:
+        """With its zeros stored too."""
+        n, d = self.shape
+        index = np.int32 if n * d < 2**31 else np.int64
+        return Sparse(
+            row_major(self.X).ravel(), np.tile(np.arange(d, dtype=index), n), np.arange(n + 1, dtype=index) * d, d
+        )
+
+    def column_counts(self, n_threads: int = 1) -> Array:
+        return np.full(self.shape[1], self.shape[0])
 
     def every(self, stride: int) -> "Dense | None":
         long_rows = self.X.strides[1] == self.X.itemsize and self.X.strides[0] >= 128
@@ -83,27 +96,24 @@ class Dense(Features):
         with np.errstate(all="ignore"):
             return np.add(self.X @ params[:, :-1].T, params[:, -1], out=out).sum()
 
-    def add_loss_grad(
-        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, row_curvature: Array
-    ) -> float:
-        if len(params) == 1:
-            return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], row_curvature.reshape(-1))
+    def add_binomial(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
+        return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], curv.reshape(-1))
+
+    def add_softmax(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
         if len(params) <= FEW_CLASSES:
             coef, sums, z = np.ascontiguousarray(params), np.zeros(grad.shape), np.empty((len(params), 256))
-            loss = compiled.softmax_loss_grad_few(self.X, y, weight, offset, coef, sums, row_curvature, z)
+            loss = compiled.softmax_loss_grad_few(self.X, y, weight, offset, coef, sums, curv, z)
             grad += sums
             return loss
         if len(params) <= FUSED_CLASSES:
             coef, tile, scores = self._panels(params)
             sums, z = aligned_zeros(*coef.shape), aligned_zeros(len(params), len(tile))
-            loss = compiled.softmax_loss_grad_dense(
-                self.X, y, weight, offset, coef, sums, row_curvature, tile, scores, z
-            )
+            loss = compiled.softmax_loss_grad_dense(self.X, y, weight, offset, coef, sums, curv, tile, scores, z)
             grad += sums[: grad.shape[1], : len(grad)].T
             return loss
         X = self.X.astype(params.dtype, copy=False)
         residuals = np.add(params[:, :-1] @ X.T, params[:, -1:], dtype=np.float64)
-        loss = compiled.softmax_residuals(residuals, y, weight, offset, row_curvature)
+        loss = compiled.softmax_residuals(residuals, y, weight, offset, curv)
         grad.T[:-1] += X.T @ residuals.astype(X.dtype, copy=False).T
         grad[:, -1] += residuals.sum(axis=1)
         return loss

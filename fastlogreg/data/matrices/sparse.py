@@ -6,25 +6,24 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogreg_kernels.backends import compiled
-from fastlogreg_kernels.passes import CALL_WORK
+from fastlogreg_kernels.machine import CALL_WORK, COMPACT_COLUMNS, ROW_WORK, SPARSE_PRODUCT_WORK, SPARSE_VALUE_WORK
 from fastlogreg_kernels.threads import map_shares
 
-from .features import Array, Features, Moments, Scaling, aligned_zeros, middle
+from ...model import Scaling
+from .features import Array, Features, Moments, aligned_zeros, middle
 
 FAR_FROM_ZERO = 100  # a column is centred only if its values lie this many times their spread from zero
 
 
 class Sparse(Features):
-    product_cost = 2.0
+    product_cost, skips_zeros = SPARSE_PRODUCT_WORK, True
 
     def __init__(self, data: Array, indices: Array, indptr: Array, n_columns: int) -> None:
         self.parts = data, indices, indptr
-        self._measure((len(indptr) - 1, n_columns), slice(int(indptr[0]), int(indptr[-1])))
-
-    def _measure(self, shape: tuple[int, int], stored: slice) -> None:
-        self.shape, self.stored, self.n_stored = shape, stored, stored.stop - stored.start
-        self.row_size = self.n_stored / max(1, shape[0])
-        self.work = 4 * self.n_stored + 10 * shape[0]
+        self.shape, self.stored = (len(indptr) - 1, n_columns), slice(int(indptr[0]), int(indptr[-1]))
+        self.n_stored = self.stored.stop - self.stored.start
+        self.row_size = self.n_stored / max(1, self.shape[0])
+        self.work = SPARSE_VALUE_WORK * self.n_stored + ROW_WORK * self.shape[0]
 
     @classmethod
     def of(cls, X: sp.csr_array) -> "Sparse":
@@ -33,6 +32,9 @@ class Sparse(Features):
     def to_scipy(self) -> sp.csr_array:
         data, indices, indptr = self.parts
         return sp.csr_array((data[self.stored], indices[self.stored], indptr - indptr[0]), self.shape)
+
+    def csr(self) -> "Sparse":
+        return self
 
     def block_rows(self, min_rows: int) -> int:
         return max(min_rows, 4 * super().block_rows(1))
@@ -75,7 +77,6 @@ class Sparse(Features):
         return Sparse(*out, np.concatenate(pieces), len(columns))
 
     def column_counts(self, n_threads: int = 1) -> Array:
-        """How many values each column stores."""
         _, indices, indptr = self.parts
 
         def count(blocks: Iterator[slice]) -> Array:
@@ -86,8 +87,10 @@ class Sparse(Features):
 
         return np.sum(self.map_blocks(count, n_threads), axis=0)
 
-    def compacted(self, n_threads: int) -> tuple["Sparse", Array]:
-        """The columns in use, frequent ones first so that they share cache lines, and their old numbers."""
+    def compacted(self, n_threads: int) -> tuple["Sparse", Array] | None:
+        """Frequent columns come first, so that they share cache lines."""
+        if self.shape[1] <= COMPACT_COLUMNS or not self.n_stored:
+            return None
         data, indices, indptr = self.parts
         counts = self.column_counts(n_threads)
         used = np.flatnonzero(counts)
@@ -127,13 +130,12 @@ class Sparse(Features):
             return compiled.scores_csr(*self.parts, params[0], out.reshape(-1))
         return compiled.class_scores_csr(*self.parts, params.T, out)
 
-    def add_loss_grad(
-        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, row_curvature: Array
-    ) -> float:
-        if len(params) == 1:
-            return compiled.loss_grad_csr(*self.parts, y, weight, offset, params[0], grad[0], row_curvature.reshape(-1))
+    def add_binomial(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
+        return compiled.loss_grad_csr(*self.parts, y, weight, offset, params[0], grad[0], curv.reshape(-1))
+
+    def add_softmax(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
         scratch = np.empty((len(params), 40)), np.empty(len(params))
-        return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, row_curvature, *scratch)
+        return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, curv, *scratch)
 
     def add_transposed(self, residuals: Array, out: Array | None) -> Array:
         out = aligned_zeros(self.shape[1], residuals.shape[1]).T if out is None else out
@@ -143,12 +145,12 @@ class Sparse(Features):
             compiled.add_transposed_csr(*self.parts, residuals, out.T)
         return out
 
-    def scaled_rows(self, rows: Array | slice, scaling: Scaling) -> sp.csr_array:
+    def scaled_rows(self, rows: Array | slice, scaling: Scaling, dtype: type = np.float64) -> sp.csr_array:
         X = Sparse.of(self.to_scipy()[rows])._centred(scaling).to_scipy()
         ends, last = X.indptr[1:], self.shape[1]
         data, indices = np.insert(X.data.astype(np.float64), ends, 1), np.insert(X.indices, ends, last)
         indptr = X.indptr + np.arange(len(X.indptr))
-        return sp.csr_array((data * scaling.inv_scale[indices], indices, indptr), (len(ends), last + 1))
+        return sp.csr_array((data * scaling.inv_scale[indices], indices, indptr), (len(ends), last + 1), dtype)
 
     def squared_lengths(self, n_threads: int) -> Array:
         (data, _, indptr), out = self.parts, np.empty(self.shape[0])

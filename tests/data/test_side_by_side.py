@@ -7,9 +7,10 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV
-from fastlogreg.data import Dense, Scaling, Sparse
-from fastlogreg.data.features import finish_grams, new_grams
-from fastlogreg.data.tables.split import Split
+from fastlogreg.data import Dense, Sparse
+from fastlogreg.data.matrices.features import finish_grams, new_grams
+from fastlogreg.data.matrices.side_by_side import SideBySide
+from fastlogreg.model import Scaling
 from reference import make_dense, make_labels, objective
 
 
@@ -35,7 +36,7 @@ def test_fit_equals_one_hot(options, n, levels, classes):
     rng = np.random.default_rng(0)
     weight, offset = rng.integers(1, 3, n), rng.standard_normal(n if classes == 2 else (n, classes))
     model, plain = (LogisticRegression(n_threads=2, **options).fit(data, y, weight, offset) for data in (df, X))
-    assert isinstance(model._dataset(df, y, None, None)[0].features, Split)
+    assert isinstance(model._dataset(df, y, None, None)[0].features, SideBySide)
     mean = weight @ X / weight.sum()
     factor = weight @ X**2 / weight.sum() - mean**2 if model.standardize else 1
     ours, theirs = (
@@ -73,9 +74,9 @@ def test_rows_columns_and_curvature():
     rest = X.copy()
     rest[:, columns] = 0
     rows, order = np.arange(3, 50, 2), np.array([6, 0, 1, 7, 3])
-    split = Split(Dense(X[:, columns]), columns, Sparse.of(sp.csr_array(rest))).take(rows).take_columns(order)
+    split = SideBySide(Dense(X[:, columns]), columns, Sparse.of(sp.csr_array(rest))).take(rows).take_columns(order)
     X = X[rows][:, order]
-    assert_array_equal(split.to_scipy().toarray(), X)
+    assert_array_equal(split.csr().to_scipy().toarray(), X)
     assert_array_equal(split.block(slice(2, 9)).to_scipy().toarray(), X[2:9])
     scaling, weight = Scaling(np.array([1, 0, 2, 3, 0, 0.0]), rng.random(6)), rng.random(len(X))
     A = (np.column_stack([X, np.ones(len(X))]) - scaling.centre) * scaling.inv_scale

@@ -8,29 +8,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import isfinite
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from fastlogreg_kernels.checks import Array
-from fastlogreg_kernels.passes import THREAD_WORK
+from fastlogreg_kernels.machine import BLOCK_WORK, THREAD_WORK
 from fastlogreg_kernels.threads import map_shares
+
+from ...model import Scaling
+
+if TYPE_CHECKING:
+    from ..tables.schema import Schema
+    from .sparse import Sparse
 
 Result = TypeVar("Result")
 
-CONSTANT = 1e-13  # a column that varies by no more than this part of its centre varies only by rounding
-BLOCK_WORK = 1_000_000  # a block this large repays a call, and can be read again from the last cache
-
-
-class Scaling(NamedTuple):
-    """Columns seen as (x - centre) * inv_scale. The last entry is the intercept's: 1, or 0 for none."""
-
-    centre: Array
-    inv_scale: Array
-
-    def take(self, columns: Array) -> "Scaling":
-        kept = np.append(columns, -1)
-        return Scaling(self.centre[kept], self.inv_scale[kept])
+# Takes (y, weight, offset, params, grad, row_curvature), adds the gradient to `grad` and returns the loss.
+Pass = Callable[[Array, Array, Array, Array, Array, Array], float]
 
 
 class Moments(NamedTuple):
@@ -46,11 +41,24 @@ class Moments(NamedTuple):
         return Moments(*sums, np.maximum(self.max_squares, other.max_squares))
 
 
-class Features(ABC):
+class Outline:
+    """What is known of a matrix without reading it: its size, its costs and what it can do."""
+
     shape: tuple[int, int]
     work: int  # the cost of a pass, in dense values read
     row_size: float  # values stored in an average row
     product_cost: float  # of one term of a Gram matrix, in dense values read
+    skips_zeros: bool  # so centring a column would make it dearer
+    fits_float32 = False  # whether passes can run in float32, given float32 `params`
+    schema: "Schema | None" = None  # of the table that it encodes
+
+    def first_non_finite(self) -> tuple[int, int, float] | None:
+        """The row, column and value of the first NaN or infinity, if one is known."""
+        return None
+
+
+class Scorable(Outline, ABC):
+    """A matrix that can be predicted from."""
 
     def map_blocks(
         self,
@@ -68,10 +76,28 @@ class Features(ABC):
     def block_rows(self, min_rows: int) -> int:
         return max(min_rows, BLOCK_WORK * self.shape[0] // self.work)
 
-    @property
-    def fits_float32(self) -> bool:
-        """Whether passes can run in float32, given float32 `params`."""
-        return False
+    @abstractmethod
+    def scorer(self, params: Array, n_threads: int) -> Callable[[slice], Array | None]:
+        """A function from some rows to their scores[row, class], or to None if any is not finite."""
+
+
+class Features(Scorable):
+    """A matrix that can be fitted to."""
+
+    def compacted(self, n_threads: int) -> "tuple[Features, Array] | None":
+        """The columns in use, in an order that is faster to read, and their old numbers; if that pays."""
+        return None
+
+    def squares(self, weight: Array, scaling: Scaling) -> Array:
+        """The diagonal of `gram`."""
+        moments = self.moments(iter([(self, weight)]), scaling)
+        return np.append(moments.squares, moments.total * scaling.inv_scale[-1])
+
+    def gram(self, weight: Array, scaling: Scaling) -> Array:
+        """Of a block's scaled columns and the intercept."""
+        grams = new_grams(1, scaling)
+        self.add_gram(np.arange(len(weight)), weight, scaling, grams[0], np.zeros(len(scaling.inv_scale)))
+        return finish_grams(grams, scaling)[0]
 
     def canonical(self) -> Self:
         """With one entry for each cell, which exact sums of squares need."""
@@ -82,8 +108,6 @@ class Features(ABC):
         return None
 
     def scorer(self, params: Array, n_threads: int) -> Callable[[slice], Array | None]:
-        """A function from some rows to their scores[row, class], or to None if any is not finite."""
-
         def scores_of(rows: slice) -> Array | None:
             out = np.empty((rows.stop - rows.start, len(params)))
             return out if isfinite(self.block(rows).scores(params, out)) else None
@@ -99,7 +123,7 @@ class Features(ABC):
         """A copy of these rows."""
 
     @abstractmethod
-    def take_columns(self, columns: Array, n_threads: int = 1) -> Self:
+    def take_columns(self, columns: Array, n_threads: int = 1) -> "Features":
         """A copy of these columns."""
 
     @abstractmethod
@@ -107,28 +131,31 @@ class Features(ABC):
         """A typical value of each column in these rows, and the furthest that any lies from it."""
 
     @abstractmethod
-    def first_non_finite(self) -> tuple[int, int, float] | None:
-        """The row, column and value of the first NaN or infinity."""
+    def csr(self) -> "Sparse":
+        """The same matrix as CSR rows, for a method that takes one row at a time. It may be a copy."""
+
+    @abstractmethod
+    def column_counts(self, n_threads: int = 1) -> Array:
+        """How many values each column stores."""
 
     @abstractmethod
     def scores(self, params: Array, out: Array) -> float:
         """out[row, class] = the row's score. Returns a number that is finite only if they all are."""
 
     @abstractmethod
-    def add_loss_grad(
-        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, row_curvature: Array
-    ) -> float:
-        """Add the gradient to `grad` and return the loss.
+    def add_binomial(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
+        """The `Pass` of the binomial loss. `curv` is its `row_curvature`, or empty."""
 
-        Unless it is empty, `row_curvature[class, row]` receives the probabilities, or p * (1 - p) if binary.
-        """
+    @abstractmethod
+    def add_softmax(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
+        """The `Pass` of the softmax loss."""
 
     @abstractmethod
     def add_transposed(self, residuals: Array, out: Array | None) -> Array:
         """`out + residuals.T @ X`, in place unless `out` is None. `residuals` has one column, or whole panels."""
 
     @abstractmethod
-    def scaled_rows(self, rows: Array | slice, scaling: Scaling) -> Any:
+    def scaled_rows(self, rows: Array | slice, scaling: Scaling, dtype: type = np.float64) -> Any:
         """These rows after scaling, with the intercept's column: a NumPy array, or a SciPy CSR array."""
 
     @abstractmethod
@@ -165,19 +192,10 @@ def finish_grams(grams: Array, scaling: Scaling) -> Array:
     size = len(scaling.inv_scale)
     upper = grams[:, :size, :size]
     grams = np.where(_upper_triangle(size), upper, upper.transpose(0, 2, 1))
-    which, columns = is_constant(grams.diagonal(0, 1, 2)[:, :-1], grams[:, -1, -1:], scaling).nonzero()
+    which, columns = scaling.is_constant(grams.diagonal(0, 1, 2)[:, :-1], grams[:, -1, -1:]).nonzero()
     if len(which):
         grams[which, columns] = grams[which, :, columns] = 0
     return grams
-
-
-def is_constant(squares: Array, total: Array | float, scaling: Scaling) -> Array:
-    """Whether columns vary only by rounding, given their weighted squares after scaling and the total weight.
-
-    Only those can whose scale is their centre, which is the scale that a column gets if it looks constant.
-    """
-    flat = np.abs(np.abs(scaling.centre[:-1] * scaling.inv_scale[:-1]) - 1) < 1e-15
-    return flat & (squares < total * CONSTANT**2)
 
 
 @lru_cache(1)

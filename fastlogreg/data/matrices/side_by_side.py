@@ -1,7 +1,4 @@
-"""A table of many numbers and some categories: a dense block beside a CSR block, read by their own kernels.
-
-It is a `Sparse` to whatever needs whole CSR rows, which are then built once.
-"""
+"""A table of many numbers and some categories: a dense block beside a CSR block, read by their own kernels."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,43 +6,53 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogreg_kernels.checks import NO_TABLE, csr_parts, row_major
+from fastlogreg_kernels.checks import NO_TABLE, csr_parts
+from fastlogreg_kernels.machine import COMPACT_COLUMNS
 
-from ..dense import Dense
-from ..features import Array, Moments, Scaling, finish_grams, new_grams
-from ..sparse import Sparse
+from ...model import Loss, Scaling, loss_for
+from .dense import Dense
+from .features import Array, Features, Moments, finish_grams, new_grams
+from .sparse import Sparse
 
 
-class Split(Sparse):
+class SideBySide(Features):
+    skips_zeros = True
+
     def __init__(self, dense: Dense, columns: Array, rest: Sparse) -> None:
         """`dense` holds these `columns`. `rest` has the full width, and stores nothing in them."""
         self.dense, self.columns, self.rest = dense, columns, rest
-        self._measure(rest.shape, slice(0, rest.n_stored + dense.X.size))
+        self.shape, self.row_size = rest.shape, rest.row_size + dense.row_size
         self.work = 2 * (rest.work + dense.work)
         self.product_cost = dense.product_cost + (6 + 2 * rest.row_size) / self.row_size
 
+    def csr(self) -> Sparse:
+        return self._csr
+
     @cached_property
-    def parts(self) -> tuple[Array, Array, Array]:  # type: ignore[override]
-        both = sp.hstack((self.rest.to_scipy(), _full_csr(self.dense.X)), "csr")
+    def _csr(self) -> Sparse:
+        both = sp.hstack((self.rest.to_scipy(), self.dense.csr().to_scipy()), "csr")
         both.indices = np.append(np.arange(self.shape[1]), self.columns).astype(both.indices.dtype)[both.indices]
-        return csr_parts(both)
+        return Sparse(*csr_parts(both), self.shape[1])
+
+    def compacted(self, n_threads: int) -> tuple[Features, Array] | None:
+        return self.csr().compacted(n_threads) if self.shape[1] > COMPACT_COLUMNS else None
+
+    def scaled_rows(self, rows: Array | slice, scaling: Scaling, dtype: type = np.float64) -> sp.csr_array:
+        return self.csr().scaled_rows(rows, scaling, dtype)
 
     def block_rows(self, min_rows: int) -> int:
         return self.dense.block_rows(min_rows)
 
-    def canonical(self) -> "Split":
-        return self
+    def block(self, rows: slice) -> "SideBySide":
+        return SideBySide(self.dense.block(rows), self.columns, self.rest.block(rows))
 
-    def block(self, rows: slice) -> "Split":
-        return Split(self.dense.block(rows), self.columns, self.rest.block(rows))
+    def take(self, rows: Array, n_threads: int = 1) -> "SideBySide":
+        return SideBySide(self.dense.take(rows, n_threads), self.columns, self.rest.take(rows, n_threads))
 
-    def take(self, rows: Array, n_threads: int = 1) -> "Split":
-        return Split(self.dense.take(rows, n_threads), self.columns, self.rest.take(rows, n_threads))
-
-    def take_columns(self, columns: Array, n_threads: int = 1) -> Sparse:  # type: ignore[override]
+    def take_columns(self, columns: Array, n_threads: int = 1) -> Features:
         _, old, new = np.intersect1d(self.columns, columns, return_indices=True)
         rest = self.rest.take_columns(columns, n_threads)
-        return Split(self.dense.take_columns(old, n_threads), new, rest) if len(new) else rest
+        return SideBySide(self.dense.take_columns(old, n_threads), new, rest) if len(new) else rest
 
     def column_counts(self, n_threads: int = 1) -> Array:
         return self._joined(self.rest.column_counts(n_threads), self.shape[0])
@@ -66,8 +73,14 @@ class Split(Sparse):
             out += other
         return total
 
-    def add_loss_grad(
-        self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, row_curvature: Array
+    def add_binomial(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
+        return self._add(loss_for(2), y, weight, offset, params, grad, curv)
+
+    def add_softmax(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
+        return self._add(loss_for(len(params)), y, weight, offset, params, grad, curv)
+
+    def _add(
+        self, loss: Loss, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array
     ) -> float:
         # Both blocks get the finished scores as their offset, so that their residuals agree to the last bit.
         z = np.empty((len(y), len(params)))
@@ -75,18 +88,18 @@ class Split(Sparse):
         z = z[:, 0] if len(params) == 1 else z
         if len(offset):
             z += offset
-        self.rest.add_loss_grad(y, weight, z, np.zeros_like(params), grad, row_curvature)
+        loss.pass_over(self.rest)(y, weight, z, np.zeros_like(params), grad, curv)
         zeros, own = (np.zeros((len(params), len(self.columns) + 1), order="F") for _ in range(2))
-        loss = self.dense.add_loss_grad(y, weight, z, zeros, own, NO_TABLE)
+        value = loss.pass_over(self.dense)(y, weight, z, zeros, own, NO_TABLE)
         grad[:, self.columns] += own[:, :-1]
-        return loss
+        return value
 
     def add_transposed(self, residuals: Array, out: Array | None) -> Array:
         out = self.rest.add_transposed(residuals, out)
         out[:, self.columns] += self.dense.add_transposed(residuals, None)
         return out
 
-    def moments(self, weighted_blocks: Iterator[tuple["Split", Array]], scaling: Scaling) -> Moments:  # type: ignore[override]
+    def moments(self, weighted_blocks: Iterator[tuple["SideBySide", Array]], scaling: Scaling) -> Moments:
         own_scaling, rest_scaling = self._scalings(scaling)
         total = Moments(0.0, *np.zeros((3, self.shape[1])))
         for block, weight in weighted_blocks:
@@ -126,11 +139,3 @@ class Split(Sparse):
     def _joined(self, by_column: Array, own: Array | float) -> Array:
         by_column[self.columns] = own
         return by_column
-
-
-def _full_csr(X: Array) -> sp.csr_array:
-    """With its zeros stored too."""
-    n, width = X.shape
-    return sp.csr_array(
-        (row_major(X).ravel(), np.tile(np.arange(width, dtype=np.int32), n), np.arange(n + 1) * width), X.shape
-    )

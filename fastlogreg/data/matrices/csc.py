@@ -1,30 +1,31 @@
-"""A CSC matrix. It gives scores where it lies, and is converted to CSR, once, for whatever needs rows."""
+"""A CSC matrix, which gives scores where it lies. A fit needs rows, and converts it to CSR."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import check_indices, csr_parts
-from fastlogreg_kernels.passes import THREAD_WORK
+from fastlogreg_kernels.machine import ROW_WORK, SPARSE_VALUE_WORK, THREAD_WORK
 from fastlogreg_kernels.threads import map_shares
 
-from .features import Array
+from .features import Array, Scorable
 from .formats import transposed
 from .sparse import Sparse
 
 
-class Csc(Sparse):
+class Csc(Scorable):
     def __init__(self, X: Any) -> None:
         self.X, self.by_column = X, csr_parts(transposed(X))
         check_indices(*self.by_column[1:], X.shape[0])  # SciPy's conversion trusts them
-        self._measure(X.shape, slice(0, int(X.indptr[-1] - X.indptr[0])))
+        self.shape, self.work = X.shape, SPARSE_VALUE_WORK * int(X.indptr[-1] - X.indptr[0]) + ROW_WORK * X.shape[0]
 
-    @cached_property
-    def parts(self) -> tuple[Array, Array, Array]:  # type: ignore[override]
-        return csr_parts(self.X.tocsr())
+    def csr(self) -> Sparse:
+        return Sparse(*csr_parts(self.X.tocsr()), self.shape[1])
+
+    def first_non_finite(self) -> tuple[int, int, float] | None:
+        return self.csr().first_non_finite()
 
     def scorer(self, params: Array, n_threads: int) -> Callable[[slice], Array | None]:
         (data, indices, indptr), (n, d) = self.by_column, self.shape

@@ -1,0 +1,1 @@
+"""One way to store a feature matrix a file. `features` states what they all offer."""

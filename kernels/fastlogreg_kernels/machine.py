@@ -1,0 +1,33 @@
+"""The constants that depend on the machine. Each trades time only, and was measured on x86-64 with AVX2.
+
+Work is counted in dense values read from memory. The loops' own tile and prefetch sizes are compiled in, so they stand
+beside those loops.
+"""
+
+# Python and threads
+ITERATION_WORK = 150_000  # what one iteration of a solver costs in Python
+THREAD_WORK = 700_000  # repays waking a thread
+CALL_WORK = 16_000_000  # the most in one kernel call, which Ctrl-C must wait for
+PIECE_WORK = 500_000  # likewise for SGD, whose steps are slower
+
+# Caches
+BLOCK_WORK = 1_000_000  # a block this large repays a call, and can be read again from the last cache
+COPY_WORK = 130_000  # values converted at once, so that the copy stays in cache
+ENCODED_VALUES = 200_000  # a block of a table is written a column at a time, so it should stay in cache
+CACHED_LABELS = 60_000  # a block of these is copied and checked while it is in cache
+SCORES_PER_BLOCK = 250_000  # so that a block's table of scores stays in cache
+COMPACT_COLUMNS = 200_000  # beyond this, the coefficients of a sparse matrix outgrow a core's own cache
+MANY_UNKNOWNS = 30_000  # beyond this, reading the history of L-BFGS costs as much as a pass
+
+# Kernels against each other, and against BLAS
+FEW_CLASSES = 4  # up to here, taking one class at a time beats padding them to a panel
+FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
+FUSED_COLUMNS = 512  # likewise for a Gram matrix
+MANY_NUMBERS = 10  # from here on, a table's numbers repay a dense block of their own
+
+# Costs, as work
+ROW_WORK = 10  # of a row's loss and residual
+SPARSE_VALUE_WORK = 4  # of a stored value of a sparse matrix
+DENSE_PRODUCT_WORK = 0.05  # of one term of a Gram matrix
+SPARSE_PRODUCT_WORK = 2.0
+READING = 8  # how many times dearer a pass over partitions is than one in memory
