@@ -40,13 +40,14 @@ from ..parameters import Rule
 from . import pickles
 from .absent import certain_params
 from .deploy import DeployMixin
+from .explain import ExplainMixin
 from .prediction import Output, labels, log_probabilities, predict, probabilities, scores
 
 Columns = TypeVar("Columns", Features, Scorable, Table)
 Encoder = Callable[[Table, Schema], Features]
 
 
-class LinearClassifier(DeployMixin, ClassifierMixin, BaseEstimator):
+class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator):
     """A fitted model holds only arrays and built-in values, so that its pickle outlives this code."""
 
     _rules: ClassVar[dict[str, Rule]]
