@@ -17,8 +17,11 @@ Decoded = tuple[MemoryDataset, Checksum]
 
 
 class Chunks:
+    if_empty = "The chunks hold no rows."
+
     def __init__(self, chunks: Any, n_threads: int) -> None:
         self.reader, self.n_threads = ChunkReader(chunks), n_threads
+        self.reuses_buffers = type(chunks) not in (list, tuple)  # or might
 
     def census(self, count: Callable[[Chunk, int], Census]) -> Census:
         census = None
@@ -27,7 +30,7 @@ class Chunks:
         for part in self.reader.read(lambda chunk: count(chunk, next(sizes))):
             census = part if census is None else census.combined(part).bounded()
         if census is None:
-            raise ValueError("The chunks hold no rows.")
+            raise ValueError(self.if_empty)
         return census
 
     def sum(self, prepare: Callable[[Chunk], Any], compute: Callable[[Any], Result]) -> Result | None:
@@ -37,9 +40,7 @@ class Chunks:
         return total
 
     def read(self, decode: Callable[[Chunk], Decoded]) -> Iterator[Decoded]:
-        if type(self.reader.chunks) in (list, tuple):  # nothing can overwrite these
-            return self.reader.read(decode)
-        return self.reader.read(lambda chunk: _detached(*decode(chunk)))
+        return self.reader.read((lambda chunk: _detached(*decode(chunk))) if self.reuses_buffers else decode)
 
 
 def _detached(data: MemoryDataset, sums: Checksum) -> Decoded:

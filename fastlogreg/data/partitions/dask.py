@@ -1,7 +1,7 @@
 """Partitions of a Dask array or DataFrame. Rows stay on the workers: tasks go out, and sums come back."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from ..inputs import as_weights
 from ..matrices.features import Array, Result
 from .census import SAMPLE_VALUES, Census
 from .reading import Chunk
+from .selection import Selection, names_in
 
 FAN_IN = 16  # results are added up on the workers, this many at a time, until no more than this are left
 PERSIST = "Call persist() on the frame, and then take X, y and any other columns from the result."
@@ -35,10 +36,12 @@ def _is_frame(values: Any) -> bool:
 class DaskPartitions:
     n_threads = 1  # the cluster runs a partition on each of its own
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, columns: Sequence[Any] | None = None
+    ) -> None:
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
-        self.partitions = _partitions(X, y=y, sample_weight=sample_weight, offset=offset)
+        self.partitions = _partitions(X, columns, y=y, sample_weight=sample_weight, offset=offset)
 
     def census(self, count: Callable[[Chunk, int], Census]) -> Census:
         share = SAMPLE_VALUES // 2 // len(self.partitions)
@@ -58,7 +61,9 @@ class DaskPartitions:
         return _add(*gather(*results, optimize_graph=False))
 
 
-def predict_lazily(predict: Callable[[Any, Any], Array], X: Any, offset: Any, example: Array) -> Any:
+def predict_lazily(
+    predict: Callable[[Any, Any], Array], X: Any, offset: Any, example: Array, columns: Sequence[Any] | None = None
+) -> Any:
     """A Dask array of `predict(rows, offset)`, whose rows look like those of `example`."""
     import dask.array as da
     from dask import delayed
@@ -66,8 +71,8 @@ def predict_lazily(predict: Callable[[Any, Any], Array], X: Any, offset: Any, ex
     apply = delayed(lambda rows, offset: predict(rows, offset) if rows.shape[0] else example[:0], pure=False)
     if _is_frame(X):
         _warn_of_shuffle(X, is_dask(offset))
-        X = X if is_dask(offset) else X.optimize()  # as `compute` does, since the plan decides the order of the rows
-    partitions = _partitions(X, offset=offset)
+    # A shuffle's plan decides the order of the rows and depends on the columns read, so read all, as `compute` does.
+    partitions = _partitions(X, columns, _is_frame(X) and not _has_step(X, "Shuffle"), offset=offset)
     lengths = [np.nan] * len(partitions) if _is_frame(X) else X.chunks[0]
     blocks = [
         da.from_delayed(apply(*partition), (length, *example.shape[1:]), meta=example[:0])
@@ -78,13 +83,16 @@ def predict_lazily(predict: Callable[[Any, Any], Array], X: Any, offset: Any, ex
 
 def _warn_of_shuffle(X: Any, has_offset: bool) -> None:
     """A shuffle on disk orders rows as its tasks finish. Others repeat their order, but only under the same plan."""
-    unstable = "Shuffle" if has_offset else "DiskShuffle"
-    if any(unstable in type(step).__name__ for step in X.optimize(fuse=False).expr.walk()):
+    if _has_step(X, "Shuffle" if has_offset else "DiskShuffle"):
         warnings.warn(
             "X comes from a Dask shuffle, as in sort_values, set_index or merge, which may order its rows differently"
             f" each time it is computed. The predictions may then not line up with the frame. {PERSIST}",
             stacklevel=5,
         )
+
+
+def _has_step(X: Any, name: str) -> bool:
+    return any(name in type(step).__name__ for step in X.optimize(fuse=False).expr.walk())
 
 
 def accuracy(score: Callable[..., float], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
@@ -120,8 +128,20 @@ def _add(*results: Any) -> Any:
     return combine([deepcopy(present[0]), *present[1:]]) if present else None
 
 
-def _partitions(X: Any, **per_row: Any) -> list[tuple[Any, ...]]:
+def _partitions(X: Any, columns: Sequence[Any] | None, prune: bool = True, **per_row: Any) -> list[tuple[Any, ...]]:
     """For each partition of X's rows, the delayed parts of X and of each of `per_row`."""
+    if _is_frame(X) and X.ndim == 2:
+        selection = Selection.of(list(X.columns), columns, per_row)
+        if not any(map(is_dask, per_row.values())):  # one plan then reads all that is needed, and no more
+            X = (X[selection.needed] if prune else X).optimize()
+        per_row = {name: X[value] if names_in(value) else value for name, value in per_row.items()}
+        X = X if selection.features == list(X.columns) else X[selection.features]
+    elif named := [name for name, value in per_row.items() if isinstance(value, str)]:
+        raise ValueError(f"{named[0]} is the name of a column, but X is not a table.")
+    return _aligned(X, per_row)
+
+
+def _aligned(X: Any, per_row: dict[str, Any]) -> list[tuple[Any, ...]]:
     import dask.array as da
 
     if X.ndim != 2:

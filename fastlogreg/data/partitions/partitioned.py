@@ -28,6 +28,8 @@ from .census import CHANGED, Census, Checksum, checksum, take_census
 from .chunks import Chunks
 from .reading import Chunk
 
+CACHE_SIZE = 256  # megabytes
+
 
 class Source(Protocol):
     n_threads: int  # for each partition
@@ -151,7 +153,12 @@ def _run(
 
 
 def as_partitioned(
-    source: Source, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int
+    source: Source,
+    class_weight: Any,
+    missing: str,
+    settle: Callable[[Schema], Schema],
+    n_threads: int,
+    cache_size: float | None = CACHE_SIZE,
 ) -> tuple[Partitioned, Array]:
     """Take the census. Returns the data and its classes, as `as_dataset` does."""
     census = source.census(partial(take_census, missing=missing))

@@ -1,0 +1,131 @@
+"""Queries: a Polars LazyFrame, an Arrow dataset or a DuckDB relation, streamed by the library's own batch reader.
+
+Test `is_query(X)` before `is_table(X)`. `columns` names the columns of X that are in use, such as those of a formula or
+of a fit; None means all but those named as `y`, `sample_weight` or `offset`. Each of these three is a column's name,
+None or a number, and a multinomial offset is a list of names.
+
+- To fit or summarise, if `is_query(X) or is_dask(X)`: `source_of(X, columns, n_threads, y=y, sample_weight=...,
+  offset=...)` is the `Source` for `as_partitioned`, whose last parameter is the estimator's `cache_size`: megabytes, by
+  default `CACHE_SIZE`, or None for no cache. Beside a Dask frame, the three may also be Dask collections.
+- To score either: `accuracy(score, source_of(...))`, where `score` takes (X, y, sample_weight, offset) in memory.
+- To predict: `predict_query(predict, X, columns, offset)`, where `predict` takes (X, offset) in memory. For Dask,
+  `predict_lazily` takes `columns` too, and a name as `offset`.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from sys import modules
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import get_polars, get_pyarrow, is_duckdb_relation, is_polars_lazyframe
+
+from ..inputs import as_weights
+from ..matrices.features import Array
+from ..tables.table import as_frame
+from .chunks import Chunks
+from .dask import DaskPartitions, is_dask
+from .partitioned import Source
+from .reading import Chunk
+from .selection import Selection, names_in
+
+BATCH_VALUES = 2_000_000
+BATCH_ROWS = 2_000, 250_000  # the least and the most
+
+
+class Query(Chunks):
+    if_empty = "X has no rows."
+
+    def __init__(self, X: Any, selection: Selection, n_threads: int) -> None:
+        super().__init__(partial(_read, X, selection), n_threads)
+        self.reuses_buffers = False
+
+
+def is_query(X: Any) -> bool:
+    arrow = modules.get("pyarrow.dataset")
+    return is_polars_lazyframe(X) or is_duckdb_relation(X) or bool(arrow and isinstance(X, arrow.Dataset))
+
+
+def source_of(X: Any, columns: Sequence[Any] | None, n_threads: int, **per_row: Any) -> Source:
+    if is_dask(X):
+        return DaskPartitions(X, columns=columns, **per_row)
+    if not names_in(per_row["y"]):
+        raise ValueError('X is a query, so y must be the name of one of its columns, as in fit(X, "label").')
+    return Query(X, _selection(X, columns, per_row), n_threads)
+
+
+def predict_query(predict: Callable[[Any, Any], Array], X: Any, columns: Sequence[Any] | None, offset: Any) -> Array:
+    """The predictions for all rows, in the order in which the query gives them this time."""
+    with closing(_read(X, _selection(X, columns, {"offset": offset}))) as batches:
+        parts = [predict(batch["X"], batch["offset"]) for batch in batches]
+    if not parts:
+        raise ValueError(Query.if_empty)
+    return np.concatenate(parts)
+
+
+def accuracy(score: Callable[..., float], source: Source) -> float:
+    def count(chunk: Chunk) -> tuple[float, float]:
+        weight = as_weights(chunk.sample_weight, n := chunk.X.shape[0])
+        total = weight.sum() if len(weight) else n
+        return total and total * score(chunk.X, chunk.y, chunk.sample_weight, chunk.offset), total
+
+    right, total = source.sum(lambda chunk: chunk, count) or (0, 0)
+    if not total:
+        raise ValueError("X has no rows, or every sample weight is zero.")
+    return float(right / total)
+
+
+def column_names(X: Any) -> list[str]:
+    """Of a query, without running it."""
+    if is_polars_lazyframe(X):
+        return X.collect_schema().names()
+    return X.columns if is_duckdb_relation(X) else X.schema.names
+
+
+def _selection(X: Any, columns: Sequence[Any] | None, per_row: dict[str, Any]) -> Selection:
+    for name, values in per_row.items():
+        if not (values is None or np.isscalar(values) or names_in(values)):
+            raise ValueError(f"X is a query, whose rows have no fixed order, so {name} must name one of its columns.")
+    return Selection.of(column_names(X), columns, per_row)
+
+
+def _read(X: Any, selection: Selection) -> Generator[dict[str, Any], None, None]:
+    """Run the query once. Its batches come as the arguments of `fit`."""
+    size = int(np.clip(BATCH_VALUES // len(selection.needed), *BATCH_ROWS))
+    with closing(_batches(X, selection.needed, size)) as batches:
+        for batch in batches:
+            if len(batch):
+                yield selection.split(_without_decimals(batch))
+
+
+def _batches(X: Any, names: list[str], size: int) -> Generator[Any, None, None]:
+    # Polars and DuckDB would read some names as patterns or as SQL, so columns go by position.
+    position = {name: j for j, name in enumerate(column_names(X))}
+    if is_polars_lazyframe(X):
+        yield from X.select(get_polars().nth([position[name] for name in names])).collect_batches(chunk_size=size)
+    elif is_duckdb_relation(X):
+        with X.project(", ".join(f"#{position[name] + 1}" for name in names)).to_arrow_reader(size) as reader:
+            yield from (table.rename_columns(names) for table in _joined(reader, size))
+    else:
+        yield from _joined(X.to_batches(names, batch_size=size, batch_readahead=1, fragment_readahead=1), size)
+
+
+def _joined(batches: Iterable[Any], size: int) -> Iterator[Any]:
+    """Arrow tables of about `size` rows. A batch never spans row groups, which may be tiny."""
+    held, n = [], 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        if 2 * (n := n + len(batch)) > size:
+            yield get_pyarrow().Table.from_batches(held)
+            held, n = [], 0
+    if held:
+        yield get_pyarrow().Table.from_batches(held)
+
+
+def _without_decimals(batch: Any) -> Any:
+    """They are the usual numbers of SQL, and NumPy would hold each as an object."""
+    frame = as_frame(batch)
+    decimals = [name for name, dtype in frame.schema.items() if isinstance(dtype, nw.Decimal)]
+    return frame.with_columns(frame[name].cast(nw.Float64) for name in decimals).to_native() if decimals else batch

@@ -1,0 +1,100 @@
+from decimal import Decimal
+
+import dask.dataframe as dd
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+
+from fastlogreg import LogisticRegression
+from fastlogreg.data.partitions import queries
+from fastlogreg.data.partitions.queries import accuracy, is_query, predict_query, source_of
+from reference import make_dense
+
+QUERIES = {"polars": pl.scan_parquet, "arrow": ds.dataset, "duckdb": lambda path: duckdb.read_parquet(str(path))}
+READERS = QUERIES | {"dask": dd.read_parquet}
+X, Y = make_dense(900, 3)
+ODD = 'b "x", 1.y'
+FRAME = pd.DataFrame(
+    {
+        "a": np.where(np.arange(900) % 50, X[:, 0], np.nan),
+        "late": np.where(Y, "yes", "no"),
+        ODD: X[:, 1],
+        "town": np.repeat(["York", None, "Ayr"], 300),
+        "size": pd.Categorical.from_codes(np.arange(900) % 2, ["large", "small"]),
+        "w": 1 + np.arange(900) % 3,
+        "price": [Decimal(f"{value:.2f}") for value in X[:, 2]],
+        "shift": np.sin(np.arange(900)),
+    },
+    index=np.random.default_rng(0).permutation(900),
+)
+FEATURES = ["a", ODD, "town", "size", "price"]
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(queries, "BATCH_ROWS", (200, 200))
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    FRAME.to_parquet(path := tmp_path_factory.mktemp("queries") / "all.parquet", row_group_size=70)
+    return path
+
+
+def fit(model, query, y, columns=None, **per_row):
+    return model._fit(*model._partitioned(source_of(query, columns, 1, y=y, **per_row)))
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_query_gives_the_fit_of_the_table(reader, path):
+    query = READERS[reader](path)
+    model = fit(LogisticRegression(missing="indicator"), query, "late", sample_weight="w", offset="shift")
+    whole = LogisticRegression(missing="indicator").fit(FRAME[FEATURES], FRAME["late"], FRAME["w"], FRAME["shift"])
+    assert model.term_names_.tolist() == whole.term_names_.tolist()
+    np.testing.assert_allclose(model.coef_, whole.coef_, atol=1e-7)
+    source = source_of(query, FEATURES, 1, y="late", sample_weight="w", offset="shift")
+    assert accuracy(model.score, source) == pytest.approx(whole.score(FRAME, FRAME["late"], FRAME["w"], FRAME["shift"]))
+    if is_query(query):
+        found = predict_query(model.predict_proba, query, FEATURES, "shift")
+        np.testing.assert_allclose(found, model.predict_proba(FRAME, FRAME["shift"]), atol=1e-14)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_only_the_columns_in_use_are_read(reader, tmp_path):
+    FRAME[[ODD, "shift", "late"]].to_parquet(path := tmp_path / "damaged.parquet", index=False)
+    unused = pq.read_metadata(path).row_group(0).column(1)
+    with path.open("r+b") as file:
+        file.seek(unused.dictionary_page_offset)
+        file.write(b"\xff" * unused.total_compressed_size)
+    model = fit(LogisticRegression(), READERS[reader](path), "late", [ODD])
+    np.testing.assert_allclose(model.coef_, LogisticRegression().fit(X[:, [1]], Y).coef_, atol=1e-7)
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"y": "label"}, "y names 'label', but the columns of X are 'a', 'late'"),
+        ({"y": "town", "columns": ["w"]}, "missing label"),
+        ({"y": "late", "columns": ["a", "w"]}, "NaN"),
+        ({"y": "late", "columns": ["age"]}, "missing columns of the fit: 'age'"),
+        ({"y": Y}, "y must be"),
+        ({"y": "late", "sample_weight": np.ones(900)}, "sample_weight must"),
+    ],
+)
+def test_bad_arguments_are_refused(reader, arguments, message, path):
+    with pytest.raises(ValueError, match=message):
+        fit(LogisticRegression(), READERS[reader](path), **arguments)
+    assert duckdb.sql("select 1").fetchall() == [(1,)]  # no result is left open
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_query_without_rows_is_refused(reader, tmp_path):
+    pq.write_table(pa.table({"a": X[:0, 0], "y": Y[:0]}), path := tmp_path / "empty.parquet")
+    with pytest.raises(ValueError, match="X has no rows"):
+        fit(LogisticRegression(), READERS[reader](path), "y")
