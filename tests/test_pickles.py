@@ -52,6 +52,16 @@ def test_a_model_of_each_format_does_all_that_it_did(name):
         assert_allclose(model.partial_fit(X, y).coef_, case["after_partial_fit"], rtol=1e-9)
 
 
+@pytest.mark.parametrize("name", [name for name in STORED if name.endswith("-stream")])
+def test_a_stored_learner_has_each_value_under_its_present_name(name):
+    case = STORED[name]
+    model = pickle.loads(case["model"])
+    fresh = clone(model).fit(pd.DataFrame(case["X"]), case["y"])._learner
+    assert model._learner.keys() == fresh.keys()
+    for key in "column_stats", "scaled_squares", "refreshed_at", "step_factor", "excess_loss":
+        assert_allclose(model._learner[key], fresh[key], rtol=1e-9)
+
+
 @pytest.mark.parametrize("file", ["LogisticRegressionCV.pickle", "results1.pickle"])
 def test_a_stored_file_opens_before_the_package_is_imported(file):
     subprocess.run(

@@ -12,6 +12,14 @@ import numpy as np
 State = dict[str, Any]
 
 FORMAT_1_MODULES = "logistic", "cv", "sgd", "path"  # where its pickles look for their classes
+FORMAT_2_LEARNER_KEYS = {
+    "tally": "column_stats",
+    "dials": "schedule",
+    "shares": "scaled_squares",
+    "surveyed": "refreshed_at",
+    "damping": "step_factor",
+    "excess": "excess_loss",
+}
 
 
 def publish(package: str, *classes: type) -> None:
@@ -44,8 +52,14 @@ def _from_format_1(state: State, kinds: set[str]) -> State:
     return state
 
 
+def _from_format_2(state: State, kinds: set[str]) -> State:
+    if "_learner" in state:
+        state["_learner"] = {FORMAT_2_LEARNER_KEYS.get(key, key): value for key, value in state["_learner"].items()}
+    return state
+
+
 # Each takes the state, and the names of the estimator's class and of its bases.
-STEPS: list[Callable[[State, set[str]], State]] = [_from_format_1]
+STEPS: list[Callable[[State, set[str]], State]] = [_from_format_1, _from_format_2]
 FORMAT = len(STEPS) + 1
 
 

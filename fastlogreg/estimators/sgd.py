@@ -24,16 +24,16 @@ from ..data.tables.schema import Schema
 from ..data.tables.table import Name
 from ..progress import watcher
 from ..solvers import stochastic
-from ..solvers.stochastic import Learner, Outcome, Plan, Stopping
+from ..solvers.stochastic import EpochLimits, Learner, Outcome, Plan
 from .absent import has_one_class
 from .base import LinearClassifier
 
 AUTO = rules.one_of(["auto"])
 WARNINGS = {
     Outcome.DIVERGED: 'SGD did worse than a model that ignores X. Use eta0="auto" or a smaller eta0, and shuffle.',
-    Outcome.MISLED: "The chunks seem to be sorted by label, which misleads SGD. Mix them, or use LogisticRegression.",
+    Outcome.SORTED: "The chunks seem to be sorted by label, which misleads SGD. Mix them, or use LogisticRegression.",
     Outcome.SEPARATED: "The classes are perfectly separated, in some rows or all, so alpha must be above 0.",
-    Outcome.UNSETTLED: "SGD ended short of the optimum. Raise max_iter or tol, or use LogisticRegression.",
+    Outcome.NOT_CONVERGED: "SGD ended short of the optimum. Raise max_iter or tol, or use LogisticRegression.",
 }
 
 
@@ -58,7 +58,7 @@ class SGDLogisticRegression(LinearClassifier):
     max_iter : int
         The most epochs.
     tol : float or None
-        An epoch gains if it beats the best score by this fraction. If the epochs settle over ten times this far from
+        An epoch gains if it beats the best score by this fraction. If the epochs end over ten times this far from
         the optimum, full-batch steps finish the fit. None runs all the epochs, and neither scores nor finishes them.
     n_iter_no_change : int
         Stop after this many epochs in a row without gain.
@@ -80,7 +80,7 @@ class SGDLogisticRegression(LinearClassifier):
     gap_ : float
         A proved bound on the objective's distance from its optimum, relative to that; infinite if the fit did not look.
     converged_ : bool
-        Whether the fit is within ten times `tol` of the optimum; under `early_stopping`, whether the score settled.
+        Whether the fit is within ten times `tol` of the optimum; under `early_stopping`, whether the gains ceased.
         It is False with `tol=None` and after `partial_fit`, which do not look.
     history_ : dict of arrays
         For each epoch: the "objective", the score's relative change ("gap"), the mean "loss" of the rows as they were
@@ -264,14 +264,14 @@ class SGDLogisticRegression(LinearClassifier):
         return None if self.class_weight is None else class_factors(self.class_weight, classes, np.ones(len(classes)))
 
     def _fit(self, data: Dataset, classes: Array) -> Self:
-        stopping = Stopping(self.max_iter, self.tol, self.n_iter_no_change, self._held_out())
+        limits = EpochLimits(self.max_iter, self.tol, self.n_iter_no_change, self._held_out())
         with watcher(self.verbose, "epochs") as watch:
-            run, outcome = stochastic.fit(data, self._plan(), stopping, self.shuffle, self._seed(), watch)
+            run, outcome = stochastic.fit(data, self._plan(), limits, self.shuffle, self._seed(), watch)
         self._store(data, classes, run.params)
         self._learner, self._started_with = vars(run.learner), self._kind()
         self.converged_, self.gap_, self.n_passes_ = outcome is Outcome.CONVERGED, float(run.gap), data.n_passes
         self.n_iter_, self.history_ = np.array([len(run.history["loss"])], np.int32), run.history
-        if not self.converged_ and (self.tol is not None or outcome is not Outcome.UNSETTLED):
+        if not self.converged_ and (self.tol is not None or outcome is not Outcome.NOT_CONVERGED):
             warnings.warn(WARNINGS[outcome], ConvergenceWarning, stacklevel=3)
         return self
 
@@ -301,13 +301,13 @@ class SGDLogisticRegression(LinearClassifier):
 
 
 def _with_new_means(learner: Learner, old: Schema | None, new: Schema | None) -> Learner:
-    """A copy whose tally has the past gaps of a column that was blank at its first mean, and no longer at 0."""
-    learner, row = copy.deepcopy(learner), np.zeros((1, len(learner.tally)))
+    """A copy whose statistics have the past gaps of a column that was blank at its first mean, and no longer at 0."""
+    learner, row = copy.deepcopy(learner), np.zeros((1, len(learner.column_stats)))
     terms, means = means_of(new)
     row[0, terms] = means
     row[0, means_of(old)[0]] = 0
-    Rows(Dense(row), np.zeros(1), np.array([learner.weight]), np.empty(0)).add_to(learner.tally)
-    learner.surveyed = 0.0
+    Rows(Dense(row), np.zeros(1), np.array([learner.weight]), np.empty(0)).add_to(learner.column_stats)
+    learner.refreshed_at = 0.0
     return learner
 
 

@@ -1,4 +1,4 @@
-"""The door for rows that come in batches, each of which may lack a class or a level."""
+"""Input checks for rows that come in batches, each of which may lack a class or a level."""
 
 from typing import Any
 

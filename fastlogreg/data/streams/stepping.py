@@ -1,18 +1,18 @@
 """Hand rows to the SGD kernels, in pieces short enough for Ctrl-C. Odd layouts are converted a piece at a time."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import is_readable, row_major
+from fastlogreg_kernels.loops.sgd_layout import STATS_TILE
 from fastlogreg_kernels.machine import PIECE_WORK
 
 from ..inputs import refuse_non_finite
 from ..matrices.dense import Dense
 from ..matrices.features import Array, Features
-from ..matrices.sparse import Sparse
 
 
 class Rows(NamedTuple):
@@ -29,29 +29,29 @@ class Rows(NamedTuple):
         return bool(len(self.offset))
 
     def pieces(self, effort: int = 1) -> Iterator[slice]:
-        """Cut at multiples of 64 rows, so that no cut falls within a step."""
+        """Cut between tiles, so that no cut falls within a step."""
         n = len(self.y)
-        length = 64 * (1 + PIECE_WORK * n // (64 * effort * self.features.work))
+        length = STATS_TILE * (1 + PIECE_WORK * n // (STATS_TILE * effort * self.features.work))
         return (slice(start, min(start + length, n)) for start in range(0, n, length))
 
-    def add_to(self, tally: Array) -> Array | None:
-        """Tally the columns, or refuse the values. If there is only one piece, a refusal changes nothing.
+    def add_to(self, stats: Array) -> Array | None:
+        """Add to the column statistics, or refuse the values. With only one piece, a refusal changes nothing.
 
         Returns the columns whose steps are out of date, perhaps with repeats, or None if there are several pieces.
         """
         if self.features.work <= PIECE_WORK:
-            return self._tally(self.features, self.weight, tally)
+            return self._add_piece(self.features, self.weight, stats)
         for part in self.pieces():
-            self._tally(self.features.block(part), self.weight[part], tally)
+            self._add_piece(self.features.block(part), self.weight[part], stats)
         return None
 
-    def _tally(self, piece: Features, weight: Array, tally: Array) -> Array:
-        if isinstance(piece, Sparse):
-            count = compiled.tally_csr(*piece.parts, weight, tally, stale := np.empty(piece.n_stored, np.int64))
+    def _add_piece(self, piece: Features, weight: Array, stats: Array) -> Array:
+        if piece.skips_zeros:
+            csr = piece.csr()
+            count = compiled.column_stats_csr(*csr.parts, weight, stats, stale := np.empty(csr.n_stored, np.int64))
         else:
-            assert isinstance(piece, Dense)
-            stale = np.empty((piece.shape[0] // 64 + 1) * piece.shape[1], np.int64)
-            count = compiled.tally_dense(row_major(piece.X), weight, tally, stale)
+            stale = np.empty((piece.shape[0] // STATS_TILE + 1) * piece.shape[1], np.int64)
+            count = compiled.column_stats_dense(row_major(_array(piece)), weight, stats, stale)
         if count < 0:
             if self.features.first_non_finite():
                 refuse_non_finite(self.features)
@@ -66,12 +66,16 @@ class Rows(NamedTuple):
 
     def _steps(self, order: Array, state: tuple[Any, ...]) -> float:
         features, y, weight, offset, n_threads = self
-        if isinstance(features, Sparse):
-            return compiled.averaging_steps_csr(*features.parts, y, weight, offset, order, *state)
-        assert isinstance(features, Dense)
-        X = features.X
+        if features.skips_zeros:
+            return compiled.averaging_steps_csr(*features.csr().parts, y, weight, offset, order, *state)
+        X = _array(features)
         if X.strides[1] != X.itemsize or not is_readable(X):
             weight = weight[order] if len(weight) else weight
             offset = offset.reshape(len(y), -1)[order].ravel() if len(offset) else offset
-            X, y, order = features.take(order, n_threads).X, y[order], np.arange(len(order))
+            X, y, order = _array(features.take(order, n_threads)), y[order], np.arange(len(order))
         return compiled.averaging_steps_dense(X, y, weight, offset, order, *state)
+
+
+def _array(features: Features) -> Array:
+    """Of a matrix that does not skip zeros. Its `csr()` would be a copy, and slower to step through."""
+    return cast(Dense, features).X

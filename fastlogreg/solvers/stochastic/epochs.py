@@ -16,14 +16,20 @@ from ..stopping import Watcher
 from .learner import Learner, Plan
 
 LONGEST_RUN = 8  # of neighbouring rows: one step, and in a column one cache line
-JITTER = 0.05  # the steps shrink once an epoch gains less than this part of what their noise costs
-BOLD = 0.35  # and they grow if it gains more than this part
+
+# The steps' noise is how far the loss of the rows as they were met exceeds their loss at the epoch's result. It grows
+# with the step, so an epoch's gain over it tells whether the step is too long or too short. The cutoffs are empirical.
+SHRINK_BELOW = 0.05
+GROW_ABOVE = 0.35
+MAX_STEP_FACTOR = 1e3  # nearly separable data gain in every epoch, and would double the step without end
 
 
-class Stopping(NamedTuple):
+class EpochLimits(NamedTuple):
+    """When the epochs end."""
+
     max_iter: int
     tol: float | None  # None runs every epoch, and scores none by a pass of its own
-    patience: int
+    n_iter_no_change: int
     held_out: float  # the fraction of the rows that decides when to stop; 0 for the objective
 
 
@@ -31,7 +37,7 @@ class Run(NamedTuple):
     learner: Learner  # left at `params`
     params: Array
     value: float  # the objective there, as a mean over the rows
-    settled: bool
+    plateaued: bool  # whether the epochs stopped gaining before `max_iter`
     totals: Array  # the weight of each class in each part
     history: dict[str, Array]
     gap: float = inf  # a proved bound, relative to the optimum
@@ -66,42 +72,42 @@ class Part:
 Parts = Callable[[], Iterable[Part]]  # one pass over the data
 
 
-def run_epochs(data: Dataset, plan: Plan, stopping: Stopping, shuffle: bool, seed: int, watch: Watcher | None) -> Run:
+def run_epochs(data: Dataset, plan: Plan, limits: EpochLimits, shuffle: bool, seed: int, watch: Watcher | None) -> Run:
     """`watch` is told each epoch's objective, and how much it differs from the best before it."""
-    parts = _parts_of(data, stopping.held_out, seed)
+    parts = _parts_of(data, limits.held_out, seed)
     learner, totals, held_weight = _first_pass(parts, plan, seed, data.has_offset)
-    if stopping.held_out and not held_weight:
+    if limits.held_out and not held_weight:
         raise ValueError("early_stopping has no rows to hold out. Raise validation_fraction, or turn it off.")
     rng = np.random.default_rng(seed)
     records: list[tuple[float, ...]] = []
-    best, stale, scored = inf, 0, stopping.tol is not None
-    while len(records) < stopping.max_iter and stale < stopping.patience:
+    best, n_no_gain, scored = inf, 0, limits.tol is not None
+    while len(records) < limits.max_iter and n_no_gain < limits.n_iter_no_change:
         if records:
-            learner.forget()
+            learner.restart_average()
         loss = _epoch(parts, learner, rng if shuffle else None) / learner.n_rows
         params = learner.params()
         trained, held = _losses(parts, params) if scored else (loss * learner.n_rows, np.nan)
         value = trained / learner.n_rows + learner.penalty(params, plan)
-        score = held / held_weight if stopping.held_out else value
+        score = held / held_weight if limits.held_out else value
         gain = best - score
         records.append((value, abs(gain) / (score + 1e-300), loss, score))
         if not scored or len(records) == 1 or score < best:
             best, kept, kept_value = score, params, value
-        if stopping.tol is not None:
-            stale = 0 if gain > stopping.tol * score else stale + 1
-            jitter = loss - trained / learner.n_rows  # what the steps' noise costs
+        if limits.tol is not None:
+            n_no_gain = 0 if gain > limits.tol * score else n_no_gain + 1
+            noise = loss - trained / learner.n_rows
             if plan.learning_rate == "auto" and gain < inf:
-                learner.damping = _next_damping(learner.damping, gain, jitter, bool(stale))
-                learner.set_dials(plan)
+                learner.step_factor = _next_step_factor(learner.step_factor, gain, noise, bool(n_no_gain))
+                learner.set_schedule(plan)
         if watch:
             watch(value, records[-1][1] * value)
-    learner.damping = 1.0  # for the new rows of a later partial_fit
+    learner.step_factor = 1.0  # for the new rows of a later partial_fit
     if kept is not params:
         learner.move_to(kept)
     history = dict(zip(("objective", "gap", "loss", "held_out_loss"), np.array(records).T.copy(), strict=True))
-    if not stopping.held_out:
+    if not limits.held_out:
         del history["held_out_loss"]
-    return Run(learner, kept, kept_value, stale == stopping.patience, totals, history)
+    return Run(learner, kept, kept_value, n_no_gain == limits.n_iter_no_change, totals, history)
 
 
 def _parts_of(data: Dataset, held_out: float, seed: int) -> Parts:
@@ -117,17 +123,17 @@ def _parts_of(data: Dataset, held_out: float, seed: int) -> Parts:
     return parts
 
 
-def _next_damping(damping: float, gain: float, jitter: float, stale: bool) -> float:
-    """The factor on the steps: it falls when their noise outweighs an epoch's gain, and rises when they are timid."""
-    if stale:
-        return damping / 2
-    if gain < JITTER * jitter:
-        return damping / (1 + min(damping, 1))
-    return min(2 * damping, 1e3) if gain > BOLD * jitter else damping
+def _next_step_factor(step_factor: float, gain: float, noise: float, no_gain: bool) -> float:
+    """The factor falls when the steps' noise outweighs an epoch's gain, and rises when the gain is large."""
+    if no_gain:
+        return step_factor / 2
+    if gain < SHRINK_BELOW * noise:
+        return step_factor / (1 + min(step_factor, 1))
+    return min(2 * step_factor, MAX_STEP_FACTOR) if gain > GROW_ABOVE * noise else step_factor
 
 
 def _first_pass(parts: Parts, plan: Plan, seed: int, has_offset: bool) -> tuple[Learner, Array, float]:
-    """A learner that has tallied all rows; the weight of each class in each part; and the weight held out."""
+    """A learner with the statistics of all rows; the weight of each class in each part; and the weight held out."""
     learner, totals, held_weight = None, [], 0.0
     for part in parts():
         learner = learner or Learner.new(part.data.features.shape[1], part.data.n_scores, seed)
@@ -139,12 +145,12 @@ def _first_pass(parts: Parts, plan: Plan, seed: int, has_offset: bool) -> tuple[
         raise ValueError("A class has no rows left to learn from. Lower validation_fraction.")
     learner.adapt(plan)
     if plan.fit_intercept and plan.eta0 is None and not has_offset:
-        learner.move_to(blind_params(total, len(learner.state)))
+        learner.move_to(null_params(total, len(learner.state)))
     return learner, np.array(totals), held_weight
 
 
-def blind_params(class_totals: Array, size: int) -> Array:
-    """The model that knows only the shares of the classes."""
+def null_params(class_totals: Array, size: int) -> Array:
+    """The intercept-only model."""
     intercepts = loss_for(len(class_totals)).null_intercepts(class_totals)
     return np.column_stack((np.zeros((len(intercepts), size - 1)), intercepts))
 

@@ -4,11 +4,18 @@ from math import inf, log
 
 import numpy as np
 
-from ...data.streams.stepping import Rows
-from .learner import AVERAGED, ROWS, Learner, Plan
+from fastlogreg_kernels.loops.sgd_layout import SCHEDULE_AVERAGED, SCHEDULE_ROWS
 
-SMALL_BATCH = 256  # this many rows are taken in their own order
-EXCESS_LOSS = 100  # a stream has diverged once its loss has run this far above twice that of a blind guess
+from ...data.streams.stepping import Rows
+from .learner import Learner, Plan
+
+SMALL_BATCH = 256  # this many rows are taken in their own order, since seeding a shuffle would cost more than they do
+MIN_RESTART_ROWS = 1000  # between restarts of the average, plus one a column, which spreads a restart's cost
+
+# A stream has diverged once its summed loss has run MAX_EXCESS_LOSS above NULL_LOSS_FACTOR times that of equal
+# probabilities. This is a CUSUM test, and the margins keep a few unlucky rows from setting it off.
+NULL_LOSS_FACTOR = 2
+MAX_EXCESS_LOSS = 100
 
 
 def learn_batch(learner: Learner, rows: Rows, plan: Plan, shuffle: bool) -> tuple[float, bool]:
@@ -20,14 +27,16 @@ def learn_batch(learner: Learner, rows: Rows, plan: Plan, shuffle: bool) -> tupl
     learner.adapt(plan, stale)
     order = np.arange(n)
     if shuffle and n > SMALL_BATCH:
-        np.random.default_rng([learner.seed, int(learner.dials[ROWS])]).shuffle(order)
-    if plan.learning_rate == "constant" and not plan.average and learner.dials[AVERAGED] > 1000 + len(learner.tally):
-        learner.forget()  # or else the penalty owed would slow the steps
+        np.random.default_rng([learner.seed, int(learner.schedule[SCHEDULE_ROWS])]).shuffle(order)
+    restart_is_due = learner.schedule[SCHEDULE_AVERAGED] > MIN_RESTART_ROWS + len(learner.column_stats)
+    if restart_is_due and plan.learning_rate == "constant" and not plan.average:
+        learner.restart_average()  # or else the cumulative penalty would slow the steps
     loss = learner.step_through(rows, order)
     if plan.eta0 is None:
         return loss / n, not loss < inf
-    blind = (learner.weight - before) * (log(max(learner.n_scores, 2)) + np.abs(rows.offset).max(initial=0))
-    learner.excess = max(learner.excess + (loss - 2 * blind) * learner.n_rows / learner.weight, 0)
-    if diverged := learner.excess > EXCESS_LOSS:
-        learner.excess = 0.0
+    null_loss = (learner.weight - before) * (log(max(learner.n_scores, 2)) + np.abs(rows.offset).max(initial=0))
+    added = (loss - NULL_LOSS_FACTOR * null_loss) * learner.n_rows / learner.weight
+    learner.excess_loss = max(learner.excess_loss + added, 0)
+    if diverged := learner.excess_loss > MAX_EXCESS_LOSS:
+        learner.excess_loss = 0.0
     return loss / n, diverged

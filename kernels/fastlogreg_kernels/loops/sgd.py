@@ -102,14 +102,14 @@ def prefetch_row(
 
 
 @helper
-def settle(state: PointerOut, live: PointerOut, count: Index, scale: float, owed: float) -> Index:
-    """Apply the pending penalty to the `count` live weights. Returns how many are not yet zero."""
+def apply_penalty(state: PointerOut, active: PointerOut, count: Index, scale: float, threshold: float) -> Index:
+    """Apply the pending penalty to the `count` active weights. Returns how many are not yet zero."""
     kept = 0
     for k in range(count):
-        j = int(live[k])
-        state[2 * j] = scale * soft_threshold(state[2 * j], owed - state[2 * j + 1])
+        j = int(active[k])
+        state[2 * j] = scale * soft_threshold(state[2 * j], threshold - state[2 * j + 1])
         state[2 * j + 1] = -1.0 if state[2 * j] == 0.0 else 0.0
-        live[kept] = live[k]
+        active[kept] = active[k]
         kept += state[2 * j] != 0.0
     return kept
 
@@ -130,20 +130,20 @@ def sgd_epoch_csr(
 ) -> float:
     """As `sgd_epoch_dense`, at the cost of each row's non-zeros. `scratch` holds 3 values a column.
 
-    The penalty is applied lazily. All weights share one scale factor, and beside each stands the
-    threshold that it has paid, out of the total owed. Before the scale underflows, the weights that are
-    not zero are settled; they are listed in `live`, and the others are marked by a payment of -1.
+    The penalty is applied lazily. All weights share one scale factor, and beside each stands the part of the cumulative
+    L1 threshold that has been applied to it. Before the scale underflows, the weights that are not zero are brought up
+    to date; they are listed in `active`, and the others are marked by a threshold of -1.
     An index out of range returns NaN and leaves `coef` as it was.
     """
     steps, d = order.shape[0], coef.shape[0] - 1
     state: PointerOut = at(scratch, 0)
-    live: PointerOut = at(scratch, 2 * d)
+    active: PointerOut = at(scratch, 2 * d)
     for j in range(d):
-        state[2 * j], state[2 * j + 1], live[j] = coef[j], 0.0, j
-    count = settle(state, live, d, 1.0, 0.0)
+        state[2 * j], state[2 * j + 1], active[j] = coef[j], 0.0, j
+    count = apply_penalty(state, active, d, 1.0, 0.0)
     intercept: float = coef[d]
     scale: float = 1.0
-    owed: float = 0.0
+    threshold: float = 0.0
     loss: float = 0.0
     usual = usual_length(indptr)
     for step in range(steps):
@@ -167,10 +167,10 @@ def sgd_epoch_csr(
                 return nan
             pair: PointerOut = at(state, 2 * columns[k])
             if pair[1] < 0.0:
-                live[count] = columns[k]
+                active[count] = columns[k]
                 count += 1
-            current: float = soft_threshold(pair[0], owed - pair[1])
-            pair[0], pair[1] = current, owed
+            current: float = soft_threshold(pair[0], threshold - pair[1])
+            pair[0], pair[1] = current, threshold
             z += current * values[k]
         z = intercept + scale * z
         s: float = weight[i] if weight.shape[0] else 1.0
@@ -179,14 +179,14 @@ def sgd_epoch_csr(
         intercept -= move
         loss += s * row_loss(z, e, y[i])
         scale *= 1.0 - eta * l2
-        owed += eta * l1 / scale
+        threshold += eta * l1 / scale
         move /= scale
         for k in range(size):
             state[2 * columns[k]] -= move * values[k]
         if scale < SMALLEST_SCALE:
-            count = settle(state, live, count, scale, owed)
-            scale, owed = 1.0, 0.0
-    settle(state, live, count, scale, owed)
+            count = apply_penalty(state, active, count, scale, threshold)
+            scale, threshold = 1.0, 0.0
+    apply_penalty(state, active, count, scale, threshold)
     for j in range(d):
         coef[j] = state[2 * j]
     coef[d] = intercept
