@@ -42,6 +42,7 @@ POSITIVE = number("a finite positive number", lambda value: 0 < value < math.inf
 INVERSE_STRENGTH = number("a positive number, or np.inf for no penalty", lambda value: value > 1e-150)
 CLASS_WEIGHT = NONE | one_of(["balanced"]) | Rule("a dict", lambda value: isinstance(value, dict))
 MISSING = one_of(["error", "indicator"])
+TEXT = Rule("a string", lambda value: isinstance(value, str))
 INTEGER = Rule("an integer", lambda value: isinstance(value, int | Integral))
 # "deprecated" is scikit-learn's default, which its get_params() hands on.
 PENALTY = one_of(["auto", "l2", "l1", "elasticnet", "deprecated"])

@@ -199,7 +199,7 @@ def test_unusable_tables():
         (df[["income", "city", "income"]], "unique column names"),
         (df.assign(odd=1j), "'odd' holds complex"),
         (df.assign(odd=[[1]] * len(df)), "'odd' holds list values, such as .1."),
-        (pl.from_pandas(df).lazy(), "collect"),
+        (pl.from_pandas(df).lazy(), "y must be the name of one of its columns"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             LogisticRegression().fit(table, y)

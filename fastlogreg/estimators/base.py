@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from copy import copy
 from functools import partial
+from inspect import signature
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from fastlogreg_kernels.threads import thread_count
 
 from ..data import Array, Dataset, Features
+from ..data.arguments import formula_columns, formula_schema, formula_table, label_for, split_named
 from ..data.inputs import (
     as_array,
     as_dataset,
@@ -28,12 +30,24 @@ from ..data.inputs import (
 from ..data.labels import encode_labels
 from ..data.matrices.features import Scorable
 from ..data.partitions.chunks import Chunks
-from ..data.partitions.dask import DaskPartitions, accuracy, is_dask, predict_lazily
-from ..data.partitions.partitioned import Source, as_partitioned
+from ..data.partitions.dask import is_dask, predict_lazily
+from ..data.partitions.partitioned import CACHE_SIZE, Source, as_partitioned
+from ..data.partitions.queries import accuracy, is_query, predict_query, source_of
 from ..data.streams.stepping import Rows
 from ..data.tables.encoding import encode
 from ..data.tables.gaps import to_zero_filled
-from ..data.tables.schema import Schema, categorical_terms, is_plain, learn, number_column, settle, term_names
+from ..data.tables.schema import (
+    Schema,
+    categorical_terms,
+    formula_terms,
+    input_names,
+    is_plain,
+    learn,
+    number_column,
+    refuse_formula,
+    settle,
+    term_names,
+)
 from ..data.tables.table import Name, Table, is_table
 from ..model import loss_for
 from ..parameters import Rule
@@ -66,6 +80,8 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
     fit_intercept: bool
     n_threads: int | None
     missing: str = "error"
+    formula: str | None = None
+    cache_size: float | None = CACHE_SIZE
     _schema: Schema | None = None  # of the table that was fitted
     _has_offset = False
 
@@ -95,11 +111,14 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         """The logarithm of `predict_proba`. It stays finite where the probabilities underflow."""
         return self._predict(X, offset, log_probabilities)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of `predict`."""
-        if is_dask(X):
+        per_row = {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset}
+        if is_query(X) or is_dask(X):
             self._check_offset(offset)
-            return accuracy(partial(LinearClassifier.score, self._for_workers()), X, y, sample_weight, offset)
+            score = partial(LinearClassifier.score, self._for_workers())
+            return accuracy(score, source_of(X, self._columns(), 1, **per_row))
+        X, y, sample_weight, offset = split_named(X, **per_row)
         predicted = self.predict(X, offset)
         actual, weight = self._labels(y, len(predicted)), as_weights(sample_weight, len(predicted))
         if len(weight) and not weight.any():
@@ -118,11 +137,19 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         self.coef_ = self._params()[:, :-1].copy()
         return self
 
+    def to_sklearn(self) -> Any:
+        """A fitted scikit-learn model with the same predictions: a Pipeline if the columns need encoding."""
+        refuse_formula(self._schema, "to_sklearn")
+        return super().to_sklearn()
+
     def __getstate__(self) -> pickles.State:
         return pickles.marked(super().__getstate__())
 
     def __setstate__(self, state: pickles.State) -> None:
-        super().__setstate__(pickles.upgraded(state, type(self)))
+        """A parameter that is newer than the pickle takes its default."""
+        parameters = signature(type(self)).parameters.values()
+        defaults = {own.name: own.default for own in parameters if own.default is not own.empty}
+        super().__setstate__(defaults | pickles.upgraded(state, type(self)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -145,11 +172,18 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
     def _settled(self, schema: Schema) -> Schema:
         return settle(schema, self._is_unpenalised, self.fit_intercept)
 
+    def _formula_schema(self, formula: str, data: tuple[Table, Array] | Source) -> Schema:
+        return formula_schema(formula, data, self.missing, self._is_unpenalised, self.fit_intercept)
+
     def _features(self, X: Any, sample_weight: Any, settled: Callable[[Schema], Schema]) -> Features:
         """`X` for a new fit. If it is a table, the features carry its schema."""
-        if (table := as_table(X, self.missing)) is None:
+        if (table := as_table(X, self.missing) if self.formula is None else formula_table(X)) is None:
             return as_features(X)
-        schema = settled(learn(table, self.missing, as_weights(sample_weight, table.shape[0])))
+        weight = as_weights(sample_weight, table.shape[0])
+        if self.formula is None:
+            schema = settled(learn(table, self.missing, weight))
+        else:
+            schema = self._formula_schema(self.formula, (table, weight))
         return encode(table, schema, thread_count(self.n_threads), warn=False, split=self._reads_blocks)
 
     def _dataset(
@@ -157,9 +191,12 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
     ) -> tuple[Dataset, Array]:
         """Check the parameters and the input. Returns the data and its classes."""
         self._check_parameters()
-        if is_dask(X):
-            return self._partitioned(DaskPartitions(X, y, sample_weight, offset))
-        features, n_threads = self._features(X, sample_weight, self._settled), thread_count(self.n_threads)
+        per_row = {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset}
+        n_threads = thread_count(self.n_threads)
+        if is_query(X) or is_dask(X):
+            return self._partitioned(source_of(X, formula_columns(self.formula, X, per_row), n_threads, **per_row))
+        X, y, sample_weight, offset = split_named(X, **per_row)
+        features = self._features(X, sample_weight, self._settled)
         return as_dataset(features, y, sample_weight, offset, self.class_weight, n_threads, allow_one_class)
 
     def _fit_one_class(self, data: Dataset, classes: Array) -> Self:
@@ -181,7 +218,14 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         return self._partitioned(Chunks(chunks, thread_count(self.n_threads)))
 
     def _partitioned(self, source: Source) -> tuple[Dataset, Array]:
-        return as_partitioned(source, self.class_weight, self.missing, self._settled, thread_count(self.n_threads))
+        schema = None if self.formula is None else self._formula_schema(self.formula, source)
+        settled = self._settled if schema is None else lambda found: schema
+        n_threads = thread_count(self.n_threads)
+        return as_partitioned(source, self.class_weight, self.missing, settled, n_threads, self.cache_size)
+
+    def _columns(self) -> list[Name] | None:
+        """Those that prediction reads, if they have names."""
+        return list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
 
     def _params(self) -> Array:
         """The coefficients, and then the intercepts. Either may have been set by hand, in any form of array."""
@@ -210,10 +254,11 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         schema = self._schema = data.features.schema
         params = to_zero_filled(params, schema)
         self._has_offset = data.has_offset
-        self.n_features_in_ = params.shape[1] - 1 if schema is None else len(schema)
+        names = input_names(schema or {})
+        self.n_features_in_ = len(names) or params.shape[1] - 1
         self.__dict__.pop("feature_names_in_", None)
-        if schema and isinstance(next(iter(schema)), str):
-            self.feature_names_in_ = np.array(list(schema), object)
+        if names and isinstance(names[0], str):
+            self.feature_names_in_ = np.array(names, object)
         self.classes_, self.coef_, self.intercept_ = classes, params[:, :-1].copy(), params[:, -1].copy()
 
     def _encoded(self, table: Table, schema: Schema, zero_fill: bool = False) -> Features:
@@ -230,7 +275,7 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
     def _matched(self, X: Any, encoder: Encoder) -> Features:
         names = getattr(self, "feature_names_in_", range(self._n_terms))
         schema = self._schema or dict.fromkeys(names, number_column())
-        table = Table(X) if is_table(X) else None
+        table = formula_table(X) if self.formula or formula_terms(schema) else Table(X) if is_table(X) else None
         if hasattr(self, "feature_names_in_") != bool(table and isinstance(table.names[0], str)):
             has, fitted = ("does not have valid", "with") if hasattr(self, "feature_names_in_") else ("has", "without")
             name = type(self).__name__
@@ -267,7 +312,11 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
             model = self._for_workers()
             n_scores = len(self._params())
             example = output(loss_for(max(n_scores, 2)), np.zeros((1, n_scores)))
-            return predict_lazily(partial(model._predict, output=output), X, offset, example)
+            return predict_lazily(partial(model._predict, output=output), X, offset, example, self._columns())
+        if type(X) is not np.ndarray and is_query(X):
+            return predict_query(partial(self._predict, output=output), X, self._columns(), offset)
+        if offset is not None:
+            X, offset = split_named(X, offset=offset)
         as_it_lies = sp.issparse(X) and self._schema is None and "coef_" in self.__dict__
         features = self._of_known_width(as_scorable(X)) if as_it_lies else self._known_features(X)
         params = self._params()

@@ -24,6 +24,7 @@ SKLEARN_SOLVERS = ("liblinear", "newton-cg", "newton-cholesky", "sag", "saga")  
 
 class ExactClassifier(LinearClassifier):
     _rules: ClassVar = {
+        "formula": rules.NONE | rules.TEXT,
         "fit_intercept": rules.FLAG,
         "class_weight": rules.CLASS_WEIGHT,
         "standardize": rules.FLAG,
@@ -31,6 +32,7 @@ class ExactClassifier(LinearClassifier):
         "solver": rules.one_of([*SOLVERS, *SKLEARN_SOLVERS]),
         "tol": rules.NOT_NEGATIVE,
         "max_iter": rules.COUNT,
+        "cache_size": rules.NOT_NEGATIVE | rules.NONE,
         "verbose": rules.FLAG | rules.NOT_NEGATIVE,
         "n_jobs": rules.NONE | rules.INTEGER,
         "dual": rules.FLAG,

@@ -8,6 +8,7 @@ import numpy as np
 from .. import parameters as rules
 from .. import progress, solvers
 from ..data import Array, Dataset
+from ..data.partitions.partitioned import CACHE_SIZE
 from ..data.tables.gaps import to_mean_filled
 from ..data.tables.schema import term_names
 from ..data.tables.table import Name
@@ -33,6 +34,9 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         The inverse strength of the penalty; `np.inf` for none.
     l1_ratio : float
         0 for L2, 1 for L1, and between them the elastic net.
+    formula : str or None
+        The terms to build from a table's columns, such as `"bs(age, df=5) + np.log(income) * region"`. It may name
+        the label too, as in `"default ~ ."`. It is run as Python, and needs formulaic.
     fit_intercept : bool
     class_weight : dict, "balanced" or None
         A factor on each class's rows. "balanced" gives every class the same total weight.
@@ -56,6 +60,9 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
     max_iter : int
     warm_start : bool
         Start from `coef_` and `intercept_`, fitted or set by hand, if they are for the same classes and columns.
+    cache_size : float or None
+        For chunks and queries: the megabytes of memory in which to keep encoded rows between passes. The rest go to
+        temporary files. None keeps nothing, and reads the source again on each pass.
     n_threads : int or None
         None uses the cores that the process may use, capped by OMP_NUM_THREADS.
     random_state, dual, intercept_scaling, n_jobs : ignored
@@ -95,6 +102,7 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         *,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
+        formula: str | None = None,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         penalty_factor: Any = None,
@@ -106,6 +114,7 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         tol: float = DEFAULT_TOL,
         max_iter: int = 10_000,
         warm_start: bool = False,
+        cache_size: float | None = CACHE_SIZE,
         n_threads: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -116,6 +125,7 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         self.penalty = penalty
         self.C = C
         self.l1_ratio = l1_ratio
+        self.formula = formula
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.penalty_factor = penalty_factor
@@ -127,6 +137,7 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
+        self.cache_size = cache_size
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
@@ -134,8 +145,11 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         self.intercept_scaling = intercept_scaling
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit to an array, sparse matrix, table or Dask collection. `offset` is added to the scores."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit to an array, sparse matrix, table, query or Dask collection. `offset` is added to the scores.
+
+        `y`, `sample_weight` and `offset` may each be the name of a column of `X`, which is then not a feature.
+        """
         data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
         return self._fit_one_class(data, classes) if has_one_class(data) else self._fit(data, classes)
 

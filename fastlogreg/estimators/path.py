@@ -43,7 +43,7 @@ class Path:
 
 def logistic_path(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     Cs: int | Sequence[float] | Array = 100,
     l1_ratio: float = 1.0,

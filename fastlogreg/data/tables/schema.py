@@ -1,6 +1,9 @@
 """What a model knows of a table's columns, and the terms that they give. A schema holds only built-in values.
 
 `learn` it from a table, `merge` those of several tables, `settle` the result, and hand it to `encoding.encode`.
+
+Under a formula, a schema has an entry for each of the formula's terms. One that is not simply a column of the table
+has "factors", from which `encode` computes it. `formula_terms` lists those, and `input_names` the columns to be read.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +19,7 @@ from .table import Codes, Level, Name, Table
 
 
 class Column(TypedDict):
-    kind: str  # "number", "category" or "text"; or, until it is refused, "other"
+    kind: str  # "number", "category", "text" or a formula's "product"; or, until it is refused, "other"
     count: float  # the rows seen; of a number or text, only those that are not blank; with a mean, their weight
     levels: list[Level]  # those seen, in order and with None last; a number has [None] if it has an indicator
     order: list[Level]  # the order that the column's type declares, if any
@@ -25,6 +28,21 @@ class Column(TypedDict):
     mean: float | None  # of a number, under missing="indicator"; 0 while its count is
     fault: NotRequired[str]  # why it is to be refused, once the faults of all columns are known
     value_fault: NotRequired[str]  # likewise of a part's numbers, unless other parts show that the column is text
+    factors: NotRequired[list["Factor"]]  # of a formula's term; one, unless it is a product
+    cells: NotRequired[list[list[int]]]  # of a product: for each term, which level or field of each factor it takes
+    omitted: NotRequired[list[list[int]]]  # the cells that were seen, but have no term since earlier ones span them
+
+
+class Factor(TypedDict):
+    """A column, or an expression, in a formula. A product's `levels` are the whole names of its terms."""
+
+    name: str
+    code: str  # Python, which calls the inputs _0, _1 and so on; "" for a column as it stands
+    inputs: dict[str, str]  # the columns that it reads, each as "number", "flag", "text" or "other"
+    state: dict[str, Any]  # what its transforms learnt, such as knots
+    fields: list[str]  # the names of its columns, if it gives several as a spline does
+    columns: list[Column]  # one for each field, or else just one
+    sums_to_one: bool  # whether its fields add up to a constant, as the indicators of levels do
 
 
 Schema = dict[Name, Column]
@@ -36,7 +54,7 @@ def number_column(count: int = 0) -> Column:
 
 def learn(table: Table, missing: str = "error", weight: Array = NO_VECTOR) -> Schema:
     """Only rows with weight give levels, so that the others act as if they were dropped."""
-    schema = _describe(table, missing, weight if weight.any() else NO_VECTOR)
+    schema = _describe(table, missing, weight if weight.any() else NO_VECTOR, range(table.shape[1]))
     found = _faults(schema)
     # The first pass finds NaN for free, so search here only to complete an error, or to spare a dense copy.
     if any(found.values()) or not all(map(table.omits_zeros, table.sparse)):
@@ -47,10 +65,11 @@ def learn(table: Table, missing: str = "error", weight: Array = NO_VECTOR) -> Sc
     return schema
 
 
-def learn_part(table: Table, missing: str, weight: Array) -> Schema:
+def learn_part(table: Table, missing: str, weight: Array, columns: Iterable[int] | None = None) -> Schema:
     """As `learn`, for a schema to `merge`. In one part of a table, a column may be blank and so of the wrong type."""
-    schema = _describe(table, missing, weight)
-    for j, column in enumerate(schema.values()):
+    columns = range(table.shape[1]) if columns is None else list(columns)
+    schema = _describe(table, missing, weight, columns)
+    for j, column in zip(columns, schema.values(), strict=True):
         if column["kind"] == "number":
             if table.is_blank(j):
                 column["count"] = 0
@@ -59,10 +78,10 @@ def learn_part(table: Table, missing: str, weight: Array) -> Schema:
     return schema
 
 
-def _describe(table: Table, missing: str, weight: Array) -> Schema:
+def _describe(table: Table, missing: str, weight: Array, columns: Iterable[int]) -> Schema:
     schema, counted = {}, weight > 0 if len(weight) else slice(None)
-    for j, name in enumerate(table.names):
-        column = schema[name] = number_column(table.shape[0])
+    for j in columns:
+        column = schema[table.names[j]] = number_column(table.shape[0])
         column["kind"] = table.kind(j)
         if column["kind"] == "other":
             column["fault"] = faults.type_fault(table, j)
@@ -174,7 +193,26 @@ def _in_order(levels: Iterable[Level], order: list[Level]) -> list[Level]:
 
 def is_plain(schema: Schema) -> bool:
     """Whether each column is one term, as it stands."""
-    return all(column["kind"] == "number" and column["mean"] is None for column in schema.values())
+    return all(c["kind"] == "number" and c["mean"] is None and "factors" not in c for c in schema.values())
+
+
+def formula_terms(schema: Schema | None) -> list[Name]:
+    """The entries that a formula computes. Encoding them runs the Python code that the schema holds."""
+    return [name for name, column in (schema or {}).items() if "factors" in column]
+
+
+def refuse_formula(schema: Schema | None, form: str) -> None:
+    """For an export that takes each entry of a schema for a column of the table."""
+    if terms := formula_terms(schema):
+        raise ValueError(f"{form} cannot express these terms of the formula: {listed(terms)}.")
+
+
+def input_names(schema: Schema) -> list[Name]:
+    """The columns of a table that the schema reads."""
+    names: list[Name] = []
+    for name, column in schema.items():
+        names += [own for factor in column["factors"] for own in factor["inputs"]] if "factors" in column else [name]
+    return list(dict.fromkeys(names))
 
 
 def term_ranges(schema: Schema) -> dict[Name, range]:
@@ -187,7 +225,7 @@ def term_ranges(schema: Schema) -> dict[Name, range]:
 
 
 def categorical_terms(schema: Schema | None) -> dict[str, range]:
-    """`term_ranges` of the categorical columns."""
+    """`term_ranges` of the categorical columns, and of a formula's splines and interactions."""
     ranges = term_ranges(schema or {})
     return {column_name(name): ranges[name] for name, column in (schema or {}).items() if column["kind"] != "number"}
 
@@ -205,8 +243,11 @@ def term_names(schema: Schema | None, n_terms: int) -> Array:
     """The name of each coefficient. An array has no schema, and its terms are x0, x1 and so on."""
     if schema is None:
         return np.array([f"x{j}" for j in range(n_terms)], object)
-    names = []
+    names: list[Any] = []
     for name, column in schema.items():
+        if column["kind"] == "product":
+            names += column["levels"]
+            continue
         prefix, blank = column_name(name), "<missing>" if "missing" in column["levels"] else "missing"
         names += [prefix] * (column["kind"] == "number")
         levels = column["levels"][column["reference"] :]

@@ -94,6 +94,7 @@ class Table:
                 self.sparse = _sparse_columns(X)
         self._codes: dict[int, Codes] = {}
         self._arrays: dict[int, Array] = {}
+        self.derived: dict[str, Any] = {}  # the values of a formula's factors, so that each is computed once
 
     def kind(self, j: int) -> str:
         """What column j holds: "number", "category", "text" or "other"."""
@@ -122,6 +123,12 @@ class Table:
         values = column.tolist() if isinstance(column, np.ndarray) else column.drop_nulls().to_list()
         value = next((value for value in values if not isinstance(value, NUMBER | str | None)), None)
         return type(value).__name__, value
+
+    def holds_flags(self, j: int) -> bool:
+        """Whether a column of numbers holds True and False."""
+        if isinstance(self.dtypes[j], nw.Object):
+            return {type(value) for value in self.codes(j).values[:-1]} in ({bool}, {np.bool_})
+        return isinstance(self.dtypes[j], nw.Boolean)
 
     def is_blank(self, j: int) -> bool:
         """Whether a column of numbers is missing throughout, so that its type says nothing."""
@@ -167,6 +174,10 @@ class Table:
                 raise TypeError(f"Column {self.names[j]!r} holds neither numbers nor categories: {error}.") from None
             self._codes[j] = Codes(codes, [*values, None], declared)
         return self._codes[j]
+
+    def as_pandas(self, j: int) -> Any:
+        """Column j as a series in its own type, such as a date's."""
+        return self._column(j).to_pandas().reset_index(drop=True)
 
     def _column(self, j: int) -> Any:
         """In its own type, which a matrix of mixed numbers may have rounded."""

@@ -12,6 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from ... import parameters as rules
 from ... import plots, progress, solvers
 from ...data import Array, Dataset
+from ...data.arguments import label_for, split_named
+from ...data.partitions.dask import is_dask
+from ...data.partitions.partitioned import CACHE_SIZE
+from ...data.partitions.queries import is_query
 from ...data.tables.gaps import to_zero_filled
 from ...solvers import DEFAULT_TOL, Fit, Settings, Status
 from ...solvers.blas import single_threaded_blas
@@ -91,6 +95,7 @@ class LogisticRegressionCV(ExactClassifier):
         refit: bool = True,
         keep_paths: bool | None = None,
         use_legacy_attributes: bool = False,
+        formula: str | None = None,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         penalty_factor: Any = None,
@@ -100,6 +105,7 @@ class LogisticRegressionCV(ExactClassifier):
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
         max_iter: int = 10_000,
+        cache_size: float | None = CACHE_SIZE,
         n_threads: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -116,6 +122,7 @@ class LogisticRegressionCV(ExactClassifier):
         self.refit = refit
         self.keep_paths = keep_paths
         self.use_legacy_attributes = use_legacy_attributes
+        self.formula = formula
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.penalty_factor = penalty_factor
@@ -125,6 +132,7 @@ class LogisticRegressionCV(ExactClassifier):
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
+        self.cache_size = cache_size
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
@@ -132,12 +140,17 @@ class LogisticRegressionCV(ExactClassifier):
         self.intercept_scaling = intercept_scaling
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None) -> Self:
-        """As `LogisticRegression.fit`. `groups` goes to the splitter."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, groups: Any = None) -> Self:
+        """As `LogisticRegression.fit`. `groups` goes to the splitter, and may be the name of a column too."""
+        self._check_parameters()
+        if is_query(X) or is_dask(X):
+            raise ValueError("Cross-validation needs the data in memory.")
+        per_row = {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset, "groups": groups}
+        X, y, sample_weight, offset, groups = split_named(X, **per_row)
         data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
         ratios = self._l1_ratios()
-        if not (rows := data.random_access):
-            raise ValueError("Cross-validation needs the data in memory.")
+        rows = data.random_access
+        assert rows
         if has_one_class(data):
             return self._fit_one_class(data, classes)
         settings = [self._settings(data, 1.0, ratio) for ratio in ratios]
@@ -172,11 +185,15 @@ class LogisticRegressionCV(ExactClassifier):
         warn_about(fit, self._schema)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The measure that `scoring` names; by default the accuracy."""
         SCORING.check("scoring", self.scoring)
         if self.scoring in ("auto", "accuracy", None):
             return super().score(X, y, sample_weight, offset)
+        if is_query(X) or is_dask(X):
+            raise ValueError(f"scoring={self.scoring!r} needs the data in memory.")
+        per_row = {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset}
+        X, y, sample_weight, offset = split_named(X, **per_row)
         scorer, model = as_scorer(self.scoring, self._classes()), StandIn()
         model.__dict__.update(self.__dict__)
         return model.scored(scorer, X, self._labels(y, len(y)), sample_weight, partial(self._predict, X, offset))

@@ -1,0 +1,4 @@
+"""Formulas: `parsing` gives terms, `learning` makes a schema of them, and `terms` encodes them from their `factors`.
+
+These modules import formulaic, which is optional, so others import them only once they meet a formula.
+"""

@@ -1,0 +1,91 @@
+"""Encode a formula's term. A product has a term for each cell: a choice of one level or field from every factor."""
+
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...matrices.features import Array
+from ..entries import Entries, column_entries, level_numbers, number_entries
+from ..faults import number_fault, refuse
+from ..schema import Column, Factor, listed, term_names
+from ..table import Table
+from .factors import evaluate
+
+
+def is_categorical(factor: Factor) -> bool:
+    return factor["columns"][0]["kind"] != "number"
+
+
+def choices(factor: Factor) -> list[str]:
+    """The names of a factor's levels; or of its fields, and then of its indicator if it has one."""
+    name, column = factor["name"], factor["columns"][0]
+    if not factor["fields"]:
+        return list(term_names({name: column}, 0))
+    return [f"{name}[{field}]" for field in factor["fields"] + ["missing"] * len(column["levels"])]
+
+
+def combinations(codes: list[Array], sizes: list[int]) -> tuple[Array, Array]:
+    """The distinct rows of these columns of codes, and which of them each row is. A code of -1 is its column's last."""
+    numbers, distinct = pd.factorize(np.ravel_multi_index(codes, sizes, mode="wrap"))
+    return np.transpose(np.unravel_index(distinct, sizes)), numbers
+
+
+def term_entries(table: Table, column: Column, start: int, zero_fill: bool) -> tuple[list[Entries], str]:
+    """As `column_entries`, for a column that has factors."""
+    factors = column["factors"]
+    if column["kind"] != "product":
+        values = evaluate(factors[0], table)
+        return column_entries(values.table, values.columns[0], column, start, zero_fill)
+    levels, fields, complaints = {}, {}, []
+    for k, factor in enumerate(factors):
+        values = evaluate(factor, table)
+        if is_categorical(factor):
+            codes, numbers, complaint = level_numbers(values.table, values.columns[0], factor["columns"][0])
+            levels[k] = codes, numbers
+        else:
+            fields[k], complaint = _fields(values.table, values.columns, factor)
+        complaints.append(complaint)
+    term_of = {tuple(cell): start + k for k, cell in enumerate(column["cells"])}
+    if not levels:
+        entries = [Entries(_product(fields, cell), term) for cell, term in term_of.items()]
+        return entries, max(complaints)
+
+    distinct, rows = combinations([codes for codes, _ in levels.values()], [len(own) for _, own in levels.values()])
+    cells: Any = np.zeros((len(distinct), len(factors)), np.intp)
+    for own, (k, (_, numbers)) in zip(distinct.T, levels.items(), strict=True):
+        cells[:, k] = numbers[own]
+    entries = []
+    for choice in product(*(range(len(own)) for own in fields.values())):
+        cells[:, list(fields)] = choice
+        terms = np.array([term_of.get(cell, -1) for cell in map(tuple, cells.tolist())])
+        scale = _product(fields, cells[0]) if fields else None
+        entries.append(Entries(terms >= 0, np.maximum(terms, start), rows, scale=scale))
+    return entries, max(complaints) or _unseen_combinations(column, cells, list(levels))
+
+
+def _fields(table: Table, columns: list[int], factor: Factor) -> tuple[list[Array], str]:
+    """The values for each of a numeric factor's `choices`, and what to warn of."""
+    refuse({factor["name"]: number_fault(table, columns[0])})
+    fields = []
+    for j, column in zip(columns, factor["columns"], strict=True):
+        entries, complaint = number_entries(None, table.numbers(j).astype(np.float64, copy=False), column)
+        fields.append(entries[0].values)
+    return fields + [entry.values.astype(np.float64) for entry in entries[1:]], complaint
+
+
+def _product(fields: dict[int, list[Array]], cell: Any) -> Array:
+    first, *others = (own[cell[k]] for k, own in fields.items())
+    with np.errstate(all="ignore"):
+        return prod(others, start=first)
+
+
+def _unseen_combinations(column: Column, cells: Array, categorical: list[int]) -> str:
+    seen = {tuple(cell[k] for k in categorical) for cell in column["cells"] + column["omitted"]}
+    if not (unseen := [cell for cell in map(tuple, cells[:, categorical].tolist()) if cell not in seen]):
+        return ""
+    names = [choices(column["factors"][k]) for k in categorical]
+    found = [":".join(own[level] for own, level in zip(names, cell, strict=True)) for cell in unseen]
+    return f"combinations unseen in the fit, which contribute nothing: {listed(found)}"
