@@ -15,18 +15,26 @@ Names = Sequence[Any] | Array
 NAMED_LINES = 9  # as many as have colours that are easy to tell apart, and from grey
 GREY_LINES = 2000  # more would only fill the same area
 COLOURS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9")
-LONGEST_NAME = 32
+LONGEST_NAME = 40
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name such as "$5 to $10" is not a formula
 C_LABEL = "C (larger is a weaker penalty)"
 
 
 def path(
-    Cs: Array, coefs: Array, term_names: Names | None, ax: "Axes | None" = None, classes: Names | None = None
+    Cs: Array,
+    coefs: Array,
+    term_names: Names | None,
+    ax: "Axes | None" = None,
+    classes: Names | None = None,
+    deviations: Array | None = None,
 ) -> "Axes":
-    """Each coefficient against C, with the largest named. `coefs` has shape (Cs, scores, terms)."""
+    """Each coefficient against C, with the largest named. `coefs` has shape (Cs, scores, terms).
+
+    Given the terms' standard deviations, sizes are for one of those, so that they compare whatever the units.
+    """
     ax = _axes(ax, 8, 4.5)
     n_scores, n_terms = coefs.shape[1:]
-    lines = coefs.reshape(len(coefs), -1)
+    lines = (coefs if deviations is None else coefs * deviations).reshape(len(coefs), -1)
     size = np.maximum(lines.max(axis=0), -lines.min(axis=0))
     n_used = int(np.count_nonzero(size))
     order = np.argsort(-size, kind="stable")[: min(max(n_used, NAMED_LINES), GREY_LINES)]
@@ -35,8 +43,8 @@ def path(
 
     def name(line: int) -> str:
         score, term = divmod(line, n_terms)
-        text = _short(f"x{term}" if term_names is None else term_names[term])
-        return text if n_scores == 1 else f"{text} ({f'class {score}' if classes is None else _short(classes[score])})"
+        text = short(f"x{term}" if term_names is None else term_names[term])
+        return text if n_scores == 1 else f"{text} ({f'class {score}' if classes is None else short(classes[score])})"
 
     ax.axhline(0, color="black", linewidth=0.6)
     handles = [ax.plot(Cs, lines[:, j], color=c, marker=marker)[0] for j, c in zip(named, COLOURS, strict=False)]
@@ -45,7 +53,8 @@ def path(
         handles.append(ax.plot(Cs, lines[:, others], color="0.75", linewidth=0.5, marker=marker, zorder=1)[0])
         hidden = f" of {n_used - len(named):,}" * (n_used > len(order))
         labels.append(f"{len(others):,}{hidden} smaller")
-    ax.set(xscale="log", xlabel=C_LABEL, ylabel="Coefficient", title="Regularisation path")
+    label = "Coefficient" + " for one standard deviation" * (deviations is not None)
+    ax.set(xscale="log", xlabel=C_LABEL, ylabel=label, title="Regularisation path")
     _legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
@@ -82,7 +91,10 @@ def cross_validation(
 def odds_ratios(
     names: Names, coef: Array, conf_int: Array, level: float, max_terms: int, ax: "Axes | None" = None
 ) -> "Axes":
-    """exp(coef) with its interval. Of more than `max_terms`, those whose intervals lie furthest from 1."""
+    """exp(coef) with its interval. Of more than `max_terms`, those whose intervals lie furthest from 1.
+
+    The names are drawn whole, so make their parts `short`.
+    """
     from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
     shown, title = np.arange(len(coef)), "Odds ratios"
@@ -91,19 +103,20 @@ def odds_ratios(
         shown = np.argsort(-clearance, kind="stable")[:max_terms]
         shown = shown[np.argsort(-coef[shown], kind="stable")]
         title += f": the {max_terms} of {len(coef):,} most clearly away from 1"
-    ax = _axes(ax, 7, 1.6 + 0.24 * len(shown))
+    labels = [str(names[j]) for j in shown.tolist()]
+    ax = _axes(ax, 6 + 0.075 * max(map(len, labels)), 1.6 + 0.24 * len(shown))
     rows = np.arange(len(shown))
     middle, low, high = np.exp(np.clip([coef[shown], *conf_int[shown].T], -100, 100))
     colours = np.where((low > 1) | (high < 1), "C0", "0.55").tolist()
     ax.axvline(1, color="black", linewidth=0.8)
     ax.hlines(rows, low, high, colors=colours)
     ax.scatter(middle, rows, c=colours, s=22, zorder=3)
-    ax.set_yticks(rows, [_short(names[j]) for j in shown.tolist()], **AS_TEXT)
+    ax.set_yticks(rows, labels, **AS_TEXT)
     ax.set(xscale="log", ylim=(len(rows) - 0.4, -0.6), title=title)
     reach = 100 * np.exp(np.abs(np.log(middle[np.log(high / low) < 10])).max(initial=0))
     if low.min(initial=1) < 1 / reach or high.max(initial=1) > reach:  # or the widest would flatten the rest
         ax.set_xlim(max(ax.get_xlim()[0], 1 / reach), min(ax.get_xlim()[1], reach))
-    ax.set_xlabel(f"Odds ratio for one unit, with its {100 * level:g}% interval")
+    ax.set_xlabel(f"Odds ratio, with its {100 * level:g}% interval")
     decades = np.ptp(np.log10(ax.get_xlim()))
     ticks = LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
     ax.xaxis.set_major_locator(MaxNLocator(10, steps=[1, 2, 5, 10]) if decades < 1 else ticks)
@@ -151,7 +164,7 @@ def _legend(ax: "Axes", handles: Sequence[Any], labels: list[str], **place: Any)
         text.set(**AS_TEXT)
 
 
-def _short(name: object) -> str:
+def short(name: object) -> str:
     """One line, cut in the middle: a level's name is at the end."""
     text, half = " ".join(str(name).split()), LONGEST_NAME // 2
     return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"

@@ -1,5 +1,8 @@
 """The `summary` method of an estimator."""
 
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,16 +11,19 @@ from sklearn.utils.validation import check_is_fitted
 from fastlogreg_kernels.threads import thread_count
 
 from ..data import Array, Dataset
-from ..data.inputs import as_dataset
+from ..data.dataset import combine
+from ..data.inputs import as_dataset, as_offsets, as_weights
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import DaskPartitions, is_dask
 from ..data.partitions.partitioned import as_partitioned
+from ..data.partitions.reading import Chunk, ChunkReader
 from ..data.tables.gaps import to_mean_filled
 from ..inference import likelihood
 from ..inference import profile as firth_profile
-from ..inference.request import OTHER_DATA, FitRecord, Request, check_fit
+from ..inference.effects import Rows
+from ..inference.questions import quietly
+from ..inference.request import OTHER_DATA, FitRecord, Request, check_fit, check_totals
 from ..inference.summary import Summary
-from ..solvers.blas import single_threaded_blas
 from .base import LinearClassifier
 
 
@@ -68,14 +74,45 @@ class InferenceMixin(LinearClassifier):
         request = Request.checked(
             cov_type, weight_type, groups, alpha, base_class, profile, self.classes_, record["firth"]
         )
+        data = self._fitted_data(X, y, sample_weight, offset)
+        request.check_data(data, record)
+        method = firth_profile if record["firth"] else likelihood
+        with quietly():
+            estimate = method.estimate(data, to_mean_filled(self._params(), self._schema), record, request)
+            # A copy, since a later fit must not change how the summary reads its input.
+            return Summary(copy(self), estimate, self.term_names_.tolist(), self.classes_, record, request)
+
+    def _fitted_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset:
+        """The input as a dataset, unless its classes or their totals are not those of the fit."""
         data, classes = self._summary_data(X, y, sample_weight, offset)
         if classes.tolist() != self.classes_.tolist():
             raise ValueError(OTHER_DATA.format(f"the classes are {classes.tolist()}, not {self.classes_.tolist()}"))
-        request.check_data(data, record)
-        method = firth_profile if record["firth"] else likelihood
-        with single_threaded_blas, np.errstate(all="ignore"):
-            estimate = method.estimate(data, to_mean_filled(self._params(), self._schema), record, request)
-            return Summary(estimate, self.term_names_.tolist(), self._schema, classes, record, request)
+        check_totals(data, self._record)
+        return data
+
+    def _rows(self, X: Any, sample_weight: Any, offset: Any) -> Rows:
+        """Any rows in memory, encoded as those of the fit were."""
+        if is_dask(X) or _is_chunks(X):
+            raise ValueError("Figures for each row need X in memory. Pass one chunk or partition at a time.")
+        self._check_offset(offset)
+        features = self._known_features(X, self._encoded)
+        n = features.shape[0]
+        offsets = as_offsets(offset, n, len(self.classes_))
+        return Rows(features, as_weights(sample_weight, n), offsets, thread_count(self.n_threads))
+
+    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any:
+        """The sum of the task's results over X, which may be chunks or a Dask collection. None if it has no rows."""
+        if is_dask(X):
+            partitions = DaskPartitions(X, 0, sample_weight, offset)  # which wants a y
+            return partitions.sum(lambda chunk: chunk, partial(_run, task, self._for_workers(), None))
+        if not _is_chunks(X):
+            return task(self._rows(X, sample_weight, offset))
+        if sample_weight is not None or np.ndim(offset):
+            raise ValueError("X is chunks, which must hold any weights and offsets themselves.")
+        total: list[Any] = []
+        for result in ChunkReader(X).read(partial(_run, task, self, offset)):
+            total = [combine([*total, result])]
+        return total[0] if total else None
 
     def _summary_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
         """The input as a dataset with the columns of the fit, and its classes."""
@@ -89,3 +126,18 @@ class InferenceMixin(LinearClassifier):
         if data.features.shape[1] != self.coef_.shape[1]:
             raise ValueError(OTHER_DATA.format(f"there are {data.features.shape[1]} terms, not {self.coef_.shape[1]}"))
         return data, classes
+
+
+def _run(task: Callable[[Rows], Any], model: InferenceMixin, offset: Any, chunk: Chunk) -> Any:
+    with np.errstate(all="ignore"):
+        return task(model._rows(chunk.X, chunk.sample_weight, chunk.offset if offset is None else offset))
+
+
+def _is_chunks(X: Any) -> bool:
+    """Rather than rows, which may also come as a list."""
+    if not isinstance(X, list | tuple):
+        return not hasattr(X, "shape") and (callable(X) or hasattr(X, "__next__"))
+    first = X[0] if X else ()
+    if isinstance(first, Mapping):
+        return {"X", "y"} <= first.keys() and np.ndim(first["y"]) > 0
+    return isinstance(first, list | tuple) and len(first) == 2 and np.ndim(first[1]) > 0

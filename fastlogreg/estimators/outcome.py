@@ -26,6 +26,7 @@ def warn_about(fit: Fit, schema: Schema | None, n_rows: int | None = None, where
         message = (
             f"The classes are perfectly separated, in some rows or all, by {_culprits(fit.separation, schema)}, so no"
             f" finite optimum exists. Use a penalty (a finite C) or firth=True, or drop or merge those columns.{wide}"
+            " The summary of an unpenalised fit still has figures for the other terms."
         )
     elif fit.status is Status.OUT_OF_ITERATIONS:
         message = f"The fit reached max_iter with {_gap(fit)}. Raise max_iter."

@@ -5,12 +5,12 @@ from scipy.special import chdtrc, ndtri
 
 from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
-from ..data.tables.gaps import to_zero_filled
 from ..solvers import Status
 from ..solvers.firth import FirthObjective, minimize
 from ..solvers.objective import Point
 from ..solvers.stopping import History, StoppingCriterion
-from .estimate import Estimate, classify_terms, constant_terms, contrasts, in_own_units, terms_at_bounds
+from . import rank
+from .estimate import Coefficients, Estimate, display_units, placed
 from .likelihood import check_gap, check_value
 from .request import FitRecord, Request
 from .sums import InferenceAccumulator, null_loss
@@ -30,29 +30,30 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     check_value(best.value, record)
     check_gap(best.grad @ best.statistics @ best.grad / 2, best.value, len(free), record)
 
-    schema = data.features.schema
-    marks = classify_terms(loss, data.gram(loss.scaling), terms_at_bounds(params, None), schema)[1]
-    # Row j turns the free entries of theta into coefficient j.
-    readers = to_zero_filled(loss.to_params(objective.whole(np.eye(len(free)))), schema).T
+    schema, gram, size = data.features.schema, data.gram(loss.scaling), theta.size
+    terms = rank.classify_terms(loss.scaling, gram, dropped=objective.collinear)
+    terms = rank.with_partners_marked(terms, schema, True)
+    cov, no_moves = placed(best.statistics, free, size), np.empty((0, size))
+    coefficients = Coefficients(2, 0, loss.scaling, schema, terms, theta, cov, cov, no_moves[:, None], no_moves)
+    readers = coefficients.reader[:, free].toarray()
     conf_int = p_value = None
     if request.profile or request.profile is None:
         conf_int, p_value = np.full((*params.shape, 2), np.nan), np.full(params.shape, np.nan)
-        for j in free[marks[free] == ""]:
+        for j in free[terms.marks[free] == ""]:
             conf_int[0, j] = [
                 _limit(objective, best, readers[j], z) for z in ndtri(request.alpha / 2) * np.array([1, -1])
             ]
             p_value[0, j] = chdtrc(1, _ratio(best, _held_at(objective, best, readers[[j]], np.zeros(1))))
-    constant = constant_terms(loss, free)
-    slopes = contrasts(constant[free] / loss.scaling.inv_scale[free])
+    constant = rank.constant_terms(loss, free)
+    slopes = rank.contrasts(constant[free])
     return Estimate(
-        params,
-        in_own_units(loss, best.statistics, free, 1),
-        marks,
-        len(free),
+        coefficients,
         plain.statistics.n_rows,
+        data.class_totals,
         -plain.value,
-        -null_loss(data, bool(constant.any()), plain.statistics.mean_offset),
+        -null_loss(data, bool(constant.any()), plain.statistics.has_offset),
         constant,
+        display_units(loss.scaling, gram, plain.statistics.hessian.max_abs),
         penalised_log_likelihood=objective.penalised_log_likelihood(best.value),
         likelihood_ratio=_ratio(best, _held_at(objective, best, slopes, np.zeros(len(slopes)))),
         conf_int=conf_int,

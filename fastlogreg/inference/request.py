@@ -1,12 +1,13 @@
 """What a summary is asked for, and whether the answer would be valid."""
 
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from .. import parameters as rules
 from ..data import Array, Dataset
 from ..solvers import Fit, Settings
+from .clusters import cluster_numbers
 
 MAX_UNKNOWNS = 5000  # the covariance matrix then takes 200 MB
 MAX_CLASSES = 100  # the Hessian costs a Gram matrix for each pair of classes
@@ -32,6 +33,7 @@ class FitRecord(TypedDict):
     tol: float
     class_totals: Array
     last_values: list[float]  # of the objective
+    separation: NotRequired[Array | None]  # the direction that the fit found, laid out like its parameters
 
 
 def record_of(data: Dataset, settings: Settings, fit: Fit, class_weighted: bool, firth: bool) -> FitRecord:
@@ -45,6 +47,7 @@ def record_of(data: Dataset, settings: Settings, fit: Fit, class_weighted: bool,
         tol=settings.tol,
         class_totals=data.class_totals,
         last_values=[float(value) for value, _ in fit.history[-2:]],
+        separation=fit.separation.direction if fit.separation else None,
     )
 
 
@@ -68,11 +71,17 @@ def check_fit(record: FitRecord, converged: bool, shape: tuple[int, int]) -> Non
             f"summary takes up to {MAX_UNKNOWNS} terms (counted once for each class, if there are more than two) and"
             f" {MAX_CLASSES} classes, but this model has {unknowns} and {max(shape[0], 2)}."
         )
-    if not converged:
+    if not converged and record.get("separation") is None:
         raise ValueError(
-            "summary needs a fit that converged; the fit's ConvergenceWarning says why this one did not. If the classes"
-            " are separated no finite estimate exists, and LogisticRegression(firth=True) gives one."
+            "summary needs a fit that converged, or that found the classes separated; the fit's ConvergenceWarning says"
+            " why this one stopped." + " If it names separation, fit again." * ("separation" not in record)
         )
+
+
+def check_totals(data: Dataset, record: FitRecord) -> None:
+    totals, fitted = data.class_totals, record["class_totals"]
+    if totals.shape != fitted.shape or not np.allclose(totals, fitted, rtol=1e-9, atol=0):
+        raise ValueError(OTHER_DATA.format(f"the classes' totals are {totals.tolist()}, not {fitted.tolist()}"))
 
 
 class Request(NamedTuple):
@@ -114,12 +123,10 @@ class Request(NamedTuple):
         if base_class is not None and base_class not in (allowed := labels if len(labels) > 2 else labels[:1]):
             raise ValueError(f"base_class must be one of {allowed}, not {base_class!r}.")
         base = 0 if base_class is None else labels.index(base_class)
-        return cls(cov_type, weight_type, None if groups is None else _cluster_numbers(groups), alpha, base, profile)
+        numbers = None if groups is None else cluster_numbers(groups)[0]
+        return cls(cov_type, weight_type, numbers, alpha, base, profile)
 
     def check_data(self, data: Dataset, record: FitRecord) -> None:
-        totals, fitted = data.class_totals, record["class_totals"]
-        if totals.shape != fitted.shape or not np.allclose(totals, fitted, rtol=1e-9, atol=0):
-            raise ValueError(OTHER_DATA.format(f"the classes' totals are {totals.tolist()}, not {fitted.tolist()}"))
         if not data.random_access and (self.groups is not None or record["firth"]):
             raise ValueError("Clustered errors and Firth's method need the data in memory, not in chunks or on Dask.")
         if self.groups is not None and len(self.groups) != data.features.shape[0]:
@@ -138,18 +145,3 @@ class Request(NamedTuple):
                 ' weight_type="sampling" if rows stand for others that were not observed (a survey, undersampling).'
                 " The standard errors differ."
             )
-
-
-def _cluster_numbers(groups: Any) -> Array:
-    labels = np.asarray(groups, dtype=object if isinstance(groups, list | tuple) else None)
-    if labels.ndim != 1:
-        raise ValueError(f"groups must have one value a row, not shape {labels.shape}.")
-    try:
-        if (labels != labels).any() or (labels.dtype == object and np.equal(labels, np.array(None)).any()):
-            raise TypeError
-        if labels.dtype != object:
-            return np.unique(labels, return_inverse=True)[1]
-        numbers: dict[Any, int] = {}
-        return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.intp)
-    except TypeError:
-        raise ValueError("groups has missing values, or values that are not labels.") from None

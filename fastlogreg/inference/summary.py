@@ -1,35 +1,28 @@
 """The figures of a summary."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import chdtrc, ndtr, ndtri
 
 from .. import plots
 from ..data import Array
-from ..data.tables.schema import Schema, categorical_terms
+from ..data.tables.schema import categorical_terms
 from ..parameters import COUNT
 from . import report
-from .estimate import AT_BOUND, CONSTANT, Estimate, contrasts, inverse
+from .columns import reference_levels
+from .estimate import Estimate
+from .figures import ChiSquare, as_frame, wald_figures
+from .hypotheses import joint_test
+from .questions import Model, Questions
+from .rank import AT_BOUND, SEPARATED
 from .request import FitRecord, Request
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class ChiSquare(NamedTuple):
-    statistic: float
-    df: int
-    p_value: float
-
-    @classmethod
-    def of(cls, statistic: float, df: int) -> "ChiSquare":
-        return cls(float(statistic), df, float(chdtrc(df, statistic)) if df else np.nan)
-
-
-class Summary:
+class Summary(Questions):
     """Inference on a fit. It prints as a table. A figure that would not be valid is NaN.
 
     Attributes
@@ -43,7 +36,11 @@ class Summary:
     cov : array
         The covariance of `coef.ravel()`.
     marks : list of str
-        For each term, why it has no figures ("at bound", "collinear" or "constant"), or "".
+        For each term, why it has no figures ("at bound", "collinear", "constant" or "separated"), or "".
+    references : dict
+        For each categorical column that has a reference level, its name, such as "plan[basic]".
+    n_separated : int
+        The rows that the separated terms predict exactly.
     log_likelihood, null_log_likelihood, penalised_log_likelihood, aic, bic, mcfadden_r2, n_obs : float
     lr_test, wald_test : (statistic, df, p_value)
         That all terms but the intercept are zero. Terms that stand in for an intercept may add up to a constant.
@@ -51,50 +48,61 @@ class Summary:
         For each categorical column, the Wald test that all its terms are zero.
     """
 
+    # For a summary that an earlier version stored.
+    references: dict[str, str] = {}  # noqa: RUF012
+    n_separated = 0
+    _compared_with: Sequence[str] = ()
+    _units: Array | float = 1.0
+
     def __init__(
         self,
+        model: Model,
         estimate: Estimate,
         names: Sequence[str],
-        schema: Schema | None,
         classes: Array,
         record: FitRecord,
         request: Request,
     ) -> None:
+        self._model, self._estimate = model, estimate
         self.classes = classes.tolist()
         self.base_class = self.classes.pop(request.base)
         self.cov_type, self.weight_type, self.alpha = request.cov_type, request.weight_type, request.alpha
         self.firth, self.profile = record["firth"], estimate.conf_int is not None
-        self._describe_terms(estimate.zero_filled(schema), names, record["fit_intercept"])
+        self._describe_terms(estimate, names, record["fit_intercept"])
         self._describe_model(estimate, record)
-        self.wald_test = _wald_test(estimate, range(len(names)))
-        categories = categorical_terms(schema)
-        self.joint_tests = {name: _wald_test(estimate, terms) for name, terms in categories.items() if terms}
+        schema = estimate.coefficients.schema
+        self.references, categories = reference_levels(schema), categorical_terms(schema)
+        self.wald_test = joint_test(estimate, range(len(names)))
+        self.joint_tests = {name: joint_test(estimate, terms) for name, terms in categories.items() if terms}
+        compared_with = np.full(len(names) + 1, "", object)
+        for column, reference in self.references.items():
+            compared_with[categories[column]] = reference
+        self._compared_with = compared_with[self._order].tolist()  # each term's reference level, if it has one
+        self._units = np.append(estimate.units, 1)[self._order]
 
     def _describe_terms(self, estimate: Estimate, names: Sequence[str], has_intercept: bool) -> None:
-        order = np.array([len(names)] * has_intercept + list(range(len(names))), np.intp)
+        fitted = estimate.coefficients
+        self._order = order = np.array([len(names)] * has_intercept + list(range(len(names))), np.intp)
         self.terms = ["intercept"] * has_intercept + list(names)
-        marks = estimate.marks[order]
-        self.marks = marks.tolist()
-
-        def shown(values: Array) -> Array:
-            return values[0, order] if len(values) == 1 else values[:, order]
-
-        self.coef = np.where((marks == "") | (marks == AT_BOUND), shown(estimate.coef), np.nan)
-        entries = shown(np.arange(estimate.coef.size).reshape(estimate.coef.shape)).ravel()
-        unknown = np.tile(marks != "", len(estimate.coef))
-        self.cov = estimate.cov[np.ix_(entries, entries)]
-        self.cov[unknown] = self.cov[:, unknown] = np.nan
-        self.std_err = np.sqrt(self.cov.diagonal()).reshape(self.coef.shape)
-        self.z = self.coef / self.std_err
-        self.p_value = 2 * ndtr(-np.abs(self.z)) if estimate.p_value is None else shown(estimate.p_value)
-        wald = self.coef[..., None] + self.std_err[..., None] * ndtri(self.alpha / 2) * np.array([1, -1])
-        self.conf_int = wald if estimate.conf_int is None else shown(estimate.conf_int)
-        self.odds_ratio = np.where(marks == "", np.exp(self.coef), np.nan)
+        readers, marks = fitted.readers(order), fitted.terms.marks[order]
+        shape = (len(self.classes), len(order))[len(self.classes) == 1 :]
+        separated = fitted.drifts(readers).any(axis=1).reshape(shape) & (marks == "")
+        unknown = separated | (marks != "")
+        self.marks = np.where(np.atleast_2d(separated).any(axis=0), SEPARATED, marks).tolist()
+        self.coef = np.where(unknown & (marks != AT_BOUND), np.nan, (readers @ fitted.theta.ravel()).reshape(shape))
+        self.cov = readers @ (readers @ fitted.cov).T
+        self.cov[unknown.ravel()] = self.cov[:, unknown.ravel()] = np.nan
+        self.std_err = np.sqrt(self.cov.diagonal()).reshape(shape)
+        wald = wald_figures(self.coef, self.std_err, self.alpha)
+        self.z = wald["z"]
+        self.p_value = wald["p_value"] if estimate.p_value is None else estimate.p_value[0, order]
+        self.conf_int = wald["conf_int"] if estimate.conf_int is None else estimate.conf_int[0, order]
+        self.odds_ratio = np.where(unknown, np.nan, np.exp(self.coef))
         self.odds_ratio_conf_int = np.exp(self.conf_int)
 
     def _describe_model(self, estimate: Estimate, record: FitRecord) -> None:
         self.n_obs = float(record["class_totals"].sum() if self.weight_type == "frequency" else estimate.n_rows)
-        self.n_clusters = estimate.n_clusters
+        self.n_clusters, self.n_separated = estimate.n_clusters, estimate.n_separated
         self.log_likelihood, self.null_log_likelihood = estimate.log_likelihood, estimate.null_log_likelihood
         self.penalised_log_likelihood = estimate.penalised_log_likelihood
         self.mcfadden_r2 = 1 - self.log_likelihood / self.null_log_likelihood
@@ -112,49 +120,37 @@ class Summary:
         figures = {"coef": self.coef, "std_err": self.std_err, "z": self.z, "p_value": self.p_value}
         figures |= {"ci_lower": self.conf_int[..., 0], "ci_upper": self.conf_int[..., 1], "odds_ratio": self.odds_ratio}
         figures |= {"or_lower": self.odds_ratio_conf_int[..., 0], "or_upper": self.odds_ratio_conf_int[..., 1]}
-        figures["mark"] = np.tile(self.marks, len(self.classes))
+        figures["mark"] = np.where(np.isnan(self.std_err), self.marks, "")
         return {name: values.ravel() for name, values in figures.items()}
 
     def to_frame(self) -> Any:
         """A pandas DataFrame, indexed by term, or by class and term if multinomial."""
-        import pandas as pd
-
-        if len(self.classes) == 1:
-            return pd.DataFrame(self.columns(), pd.Index(self.terms, name="term"))
-        return pd.DataFrame(
-            self.columns(), pd.MultiIndex.from_product([self.classes, self.terms], names=["class", "term"])
-        )
+        axes: dict[str, Sequence[Any]] = {"class": self.classes} if len(self.classes) > 1 else {}
+        return as_frame(axes | {"term": self.terms}, self.columns())
 
     def plot(self, ax: "Axes | None" = None, max_terms: int = 30) -> "Axes":
-        """The odds ratios with their intervals. Of more than `max_terms`, those most clearly away from 1."""
+        """The odds ratios with their intervals. Of more than `max_terms`, those most clearly away from 1.
+
+        A number whose spread is far from 1 is drawn for a power of ten of its units, which its label gives.
+        """
         COUNT.check("max_terms", max_terms)
-        suffixes = [f" ({label})" for label in self.classes] if len(self.classes) > 1 else [""]
-        names = np.array([term + suffix for suffix in suffixes for term in self.terms], object)
+        units = np.broadcast_to(self._units, len(self.terms))
+        remarks = [f" per {unit:,g}" * (unit != 1) for unit in units.tolist()]
+        levels = {term: term[len(column) + 1 : -1] for column, term in self.references.items()}
+        for k, reference in enumerate(self._compared_with):
+            remarks[k] += f" vs {plots.short(levels[reference])}" if reference else ""
+        suffixes = [f" ({plots.short(label)})" for label in self.classes] if len(self.classes) > 1 else [""]
+        terms = [plots.short(term) + remark for term, remark in zip(self.terms, remarks, strict=True)]
+        names = np.array([term + suffix for suffix in suffixes for term in terms], object)
         drawn = np.isfinite(self.conf_int.sum(axis=-1))
         drawn[..., 0] &= self.terms[0] != "intercept"
         if not drawn.any():
             raise ValueError("There is nothing to plot: no term but the intercept has an interval.")
-        return plots.odds_ratios(
-            names[drawn.ravel()], self.coef[drawn], self.conf_int[drawn], 1 - self.alpha, max_terms, ax
-        )
+        coef, conf_int = self.coef * units, self.conf_int * units[:, None]
+        return plots.odds_ratios(names[drawn.ravel()], coef[drawn], conf_int[drawn], 1 - self.alpha, max_terms, ax)
 
     def __repr__(self) -> str:
         return report.as_text(self)
 
     def _repr_html_(self) -> str:
         return report.as_html(self)
-
-
-def _wald_test(estimate: Estimate, terms: range) -> ChiSquare:
-    """That these terms are zero in every class or, if they stand in for the intercept, that they are only that."""
-    tested = np.array([j for j in terms if estimate.marks[j] != CONSTANT], np.intp)
-    entries = np.arange(estimate.coef.size).reshape(estimate.coef.shape)[:, tested].ravel()
-    cov, coef = estimate.cov[np.ix_(entries, entries)], estimate.coef.ravel()[entries]
-    if estimate.constant.any() and not np.delete(estimate.constant, tested).any():
-        rows = np.kron(np.eye(len(estimate.coef)), contrasts(estimate.constant[tested]))
-        cov, coef = rows @ cov @ rows.T, rows @ coef
-    statistic = np.nan
-    if len(coef) and not any(estimate.marks[tested]) and not 0 < estimate.n_clusters <= len(coef):
-        with suppress(np.linalg.LinAlgError):
-            statistic = coef @ inverse(cov) @ coef
-    return ChiSquare.of(statistic, len(coef))

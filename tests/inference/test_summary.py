@@ -1,5 +1,7 @@
 """The figures of a summary, against statsmodels and against equivalent data."""
 
+import warnings
+
 import cloudpickle
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from scipy.optimize import minimize
 
 from fastlogreg import LogisticRegression
 from fastlogreg.data import MemoryDataset
-from fastlogreg.inference import sums
+from fastlogreg.inference import clusters
 from reference import loss_and_residuals, make_dense, make_sparse
 
 
@@ -49,7 +51,7 @@ def test_classical_figures(n, classes):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, sp.csr_array])
 def test_robust_and_clustered_errors(classes, storage, monkeypatch):
-    monkeypatch.setattr(sums, "CLUSTER_VALUES", 100)  # so that clusters straddle the pieces
+    monkeypatch.setattr(clusters, "CLUSTER_VALUES", 100)  # so that clusters straddle the pieces
     X, y = make_dense(900, 4, classes)
     groups = np.random.default_rng(0).integers(0, 45, 900)
     robust = peer(X, y, cov_type="HC0").bse.T
@@ -164,30 +166,45 @@ def test_the_rest_are_conditional_on_a_term_at_its_bound():
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
-def test_collinear_terms_get_no_figures(classes, storage):
+def test_the_last_of_collinear_terms_is_dropped(classes, storage):
     X, y = make_dense(500, 3, classes)
     clean = summarize(X, y)
     with pytest.warns(UserWarning, match="not unique"):
         ours = summarize(storage(np.column_stack((X, X[:, 1] - 2 * X[:, 2], np.full(500, 7), np.zeros(500)))), y)
-    assert ours.marks == ["", "", *["collinear"] * 3, "constant", "constant"]
-    assert_allclose(ours.coef[..., :2], clean.coef[..., :2], 1e-6)
-    assert_allclose(ours.std_err[..., :2], clean.std_err[..., :2], 1e-6)
-    assert np.isnan([ours.coef[..., 2:], ours.p_value[..., 2:]]).all()
-    assert_allclose([*ours.lr_test, ours.aic], [*clean.lr_test, clean.aic], 1e-6)
-    assert "apart: x1, x2, x3." in str(ours)
+    assert ours.marks == [*[""] * 4, "collinear", "constant", "constant"]
+    assert_same(ours, clean, slice(4))
+    assert np.isnan([ours.coef[..., 4:], ours.p_value[..., 4:]]).all()
+    assert_allclose([*ours.lr_test, *ours.wald_test, ours.aic], [*clean.lr_test, *clean.wald_test, clean.aic], 1e-5)
+    assert "dropped: x3." in str(ours)
 
 
-def test_a_full_set_of_dummies_takes_the_intercept_with_it():
-    X, y = make_dense(500, 1)
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("rare", [8, 5000])
+def test_the_last_of_a_full_set_of_dummies_is_dropped(storage, rare):
+    X, y = make_dense(20_000, 1)
+    X = np.column_stack((X, np.eye(3)[np.where(np.arange(20_000) < rare, 2, np.arange(20_000) % 2)]))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        ours = summarize(storage(X), y)
+    assert ours.marks == [*[""] * 4, "collinear"]
+    assert_same(ours, summarize(X[:, :3], y), slice(4), 1e-5)
+
+
+def test_of_two_columns_with_the_same_gaps_one_indicator_is_dropped():
+    X, y = make_dense(500, 2)
+    table = pd.DataFrame(np.where(np.arange(500)[:, None] < 60, np.nan, X + np.array([5, -20])), columns=["a", "b"])
     with pytest.warns(UserWarning, match="not unique"):
-        ours = summarize(np.column_stack((X, np.eye(3)[np.arange(500) % 3])), y)
-    assert ours.marks == ["collinear", "", *["collinear"] * 3]
+        ours = summarize(table, y, model={"missing": "indicator"})
+    assert ours.marks == [*[""] * 4, "collinear"]
+    assert_same(ours, summarize(table.assign(gap=table.a.isna()).fillna(0)[["a", "gap", "b"]], y), slice(4))
 
 
 class Remote(MemoryDataset):
     """Like a cluster: a task travels as a small pickle, and meets a part of the rows."""
 
     random_access, costly_passes = None, True
+
+    def some_rows(self, size):
+        return MemoryDataset(self.features, self.y, self.weight, self.offset, self.class_totals, 1)
 
     def map(self, task, *_):
         message = cloudpickle.dumps(task)
