@@ -316,8 +316,9 @@ def test_bad_chunks():
         with pytest.raises(ValueError, match=message):
             sgd().fit_chunks(chunks)
     sizes = iter(range(600, 0, -1))
+    (uncached := sgd()).cache_size = None
     with pytest.raises(ValueError, match="changed between passes"):
-        sgd().fit_chunks(lambda: [(X[: (n := next(sizes))], y[:n])])
+        uncached.fit_chunks(lambda: [(X[: (n := next(sizes))], y[:n])])
     by_label = [(X[y == k], y[y == k]) for k in (0, 1)]
     assert excess(sgd().fit_chunks(by_label), X, y) < 1e-3
     with pytest.warns(ConvergenceWarning, match="sorted by label"):
@@ -367,6 +368,7 @@ def test_partial_fit_goes_on_from_the_epoch_that_was_kept():
 
 def test_the_check_reads_small_chunks_no_more():
     X, y = load_breast_cancer(return_X_y=True)
-    model = sgd().fit_chunks([(X[:300], y[:300]), (X[300:], y[300:])])
+    (model := sgd()).cache_size = None
+    model.fit_chunks([(X[:300], y[:300]), (X[300:], y[300:])])
     assert excess(model, X, y) < 1e-3
     assert model.n_passes_ <= 2 * model.n_iter_[0] + 4

@@ -43,6 +43,11 @@ class MemoryDataset(Dataset):
         """Small data are cut into a block, and converted if need be, only once."""
         return self.block(slice(0, len(self.y))) if self.features.work < THREAD_WORK else None
 
+    @property
+    def row_bytes(self) -> float:
+        """About what a row takes up, with its label and weight."""
+        return 16 + self.features.row_size * (12 if self.features.skips_zeros else 8)
+
     def partitions(self) -> Iterator["MemoryDataset"]:
         yield self
 

@@ -11,12 +11,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastlogreg import LogisticRegression
-from fastlogreg.data.partitions import queries
-from fastlogreg.data.partitions.queries import accuracy, is_query, predict_query, source_of
+from fastlogreg.data.partitions import census, chunks, queries
 from reference import make_dense
 
-QUERIES = {"polars": pl.scan_parquet, "arrow": ds.dataset, "duckdb": lambda path: duckdb.read_parquet(str(path))}
-READERS = QUERIES | {"dask": dd.read_parquet}
+READERS = {
+    "polars": pl.scan_parquet,
+    "arrow": ds.dataset,
+    "duckdb": lambda path: duckdb.read_parquet(str(path)),
+    "dask": dd.read_parquet,
+}
 X, Y = make_dense(900, 3)
 ODD = 'b "x", 1.y'
 FRAME = pd.DataFrame(
@@ -46,22 +49,24 @@ def path(tmp_path_factory):
     return path
 
 
-def fit(model, query, y, columns=None, **per_row):
-    return model._fit(*model._partitioned(source_of(query, columns, 1, y=y, **per_row)))
-
-
 @pytest.mark.parametrize("reader", READERS)
 def test_a_query_gives_the_fit_of_the_table(reader, path):
     query = READERS[reader](path)
-    model = fit(LogisticRegression(missing="indicator"), query, "late", sample_weight="w", offset="shift")
+    model = LogisticRegression(missing="indicator").fit(query, "late", sample_weight="w", offset="shift")
     whole = LogisticRegression(missing="indicator").fit(FRAME[FEATURES], FRAME["late"], FRAME["w"], FRAME["shift"])
     assert model.term_names_.tolist() == whole.term_names_.tolist()
     np.testing.assert_allclose(model.coef_, whole.coef_, atol=1e-7)
-    source = source_of(query, FEATURES, 1, y="late", sample_weight="w", offset="shift")
-    assert accuracy(model.score, source) == pytest.approx(whole.score(FRAME, FRAME["late"], FRAME["w"], FRAME["shift"]))
-    if is_query(query):
-        found = predict_query(model.predict_proba, query, FEATURES, "shift")
-        np.testing.assert_allclose(found, model.predict_proba(FRAME, FRAME["shift"]), atol=1e-14)
+    assert model.score(query, "late", "w", "shift") == whole.score(FRAME, "late", "w", "shift")
+    np.testing.assert_allclose(model.predict_proba(query, "shift"), model.predict_proba(FRAME, "shift"), atol=1e-14)
+
+
+@pytest.mark.parametrize("cache_size", [None, 256])
+def test_rows_may_come_in_another_order_each_time(cache_size, path, monkeypatch):
+    for module in census, chunks:
+        monkeypatch.setattr(module, "SAMPLE_VALUES", 1000)
+    query = duckdb.read_parquet(str(path)).select("price, town, late").order("random()")
+    model = LogisticRegression(cache_size=cache_size).fit(query, "late")
+    np.testing.assert_allclose(model.coef_, LogisticRegression().fit(query.df(), "late").coef_, atol=1e-7)
 
 
 @pytest.mark.parametrize("reader", READERS)
@@ -71,8 +76,9 @@ def test_only_the_columns_in_use_are_read(reader, tmp_path):
     with path.open("r+b") as file:
         file.seek(unused.dictionary_page_offset)
         file.write(b"\xff" * unused.total_compressed_size)
-    model = fit(LogisticRegression(), READERS[reader](path), "late", [ODD])
+    model = LogisticRegression(formula=f"late ~ `{ODD}`").fit(query := READERS[reader](path))
     np.testing.assert_allclose(model.coef_, LogisticRegression().fit(X[:, [1]], Y).coef_, atol=1e-7)
+    assert model.score(query) == np.mean(np.asarray(model.predict(query)) == FRAME["late"])
 
 
 @pytest.mark.parametrize("reader", READERS)
@@ -80,16 +86,15 @@ def test_only_the_columns_in_use_are_read(reader, tmp_path):
     ("arguments", "message"),
     [
         ({"y": "label"}, "y names 'label', but the columns of X are 'a', 'late'"),
-        ({"y": "town", "columns": ["w"]}, "missing label"),
-        ({"y": "late", "columns": ["a", "w"]}, "NaN"),
-        ({"y": "late", "columns": ["age"]}, "missing columns of the fit: 'age'"),
+        ({"y": "town"}, "missing label"),
+        ({"y": "late"}, "NaN"),
         ({"y": Y}, "y must be"),
         ({"y": "late", "sample_weight": np.ones(900)}, "sample_weight must"),
     ],
 )
 def test_bad_arguments_are_refused(reader, arguments, message, path):
     with pytest.raises(ValueError, match=message):
-        fit(LogisticRegression(), READERS[reader](path), **arguments)
+        LogisticRegression().fit(READERS[reader](path), **arguments)
     assert duckdb.sql("select 1").fetchall() == [(1,)]  # no result is left open
 
 
@@ -97,4 +102,4 @@ def test_bad_arguments_are_refused(reader, arguments, message, path):
 def test_a_query_without_rows_is_refused(reader, tmp_path):
     pq.write_table(pa.table({"a": X[:0, 0], "y": Y[:0]}), path := tmp_path / "empty.parquet")
     with pytest.raises(ValueError, match="X has no rows"):
-        fit(LogisticRegression(), READERS[reader](path), "y")
+        LogisticRegression().fit(READERS[reader](path), "y")

@@ -108,7 +108,7 @@ def test_every_interface_gives_a_bound(monkeypatch):
     best = optimum(X, y, 0.01, 1)
     parts = list(zip(np.split(X, 4), np.split(y, 4), strict=True))
     fits = [
-        LogisticRegression(C=0.01, l1_ratio=1, tol=1e-3).fit_chunks(parts),
+        LogisticRegression(C=0.01, l1_ratio=1, tol=1e-3, cache_size=None).fit_chunks(parts),
         LogisticRegression(C=0.01, l1_ratio=1, tol=1e-3).fit(da.from_array(X, (5000, 5)), da.from_array(y, 5000)),
         LogisticRegressionCV(Cs=[0.01], l1_ratios=[1], cv=2, tol=1e-3).fit(X, y),
         SGDLogisticRegression(alpha=100 / len(y), l1_ratio=1, tol=1e-4, random_state=0).fit(X, y),

@@ -16,7 +16,7 @@ from ..labels import encode_labels
 from ..matrices.features import Array, Features, Moments
 from ..matrices.formats import as_csr
 from ..tables.schema import Schema, learn_part, merge
-from ..tables.table import is_table, take_rows, to_numpy
+from ..tables.table import Table, is_table, take_rows, to_numpy
 from .reading import Chunk
 
 SAMPLE_VALUES = 4_000_000
@@ -120,36 +120,61 @@ class Census(NamedTuple):
         return self._replace(pieces=thinned or self.pieces[:1])
 
 
-def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
-    table = as_table(chunk.X, missing)
-    features = as_features(chunk.X) if table is None else None
-    n, width = (features or table).shape  # type: ignore[union-attr]
-    labels, codes, counts = encode_labels(chunk.y, n)
+class Checked(NamedTuple):
+    """A chunk as the library reads it."""
+
+    X: Table | Features
+    labels: Array
+    codes: Array
+    counts: Array
+    weight: Array
+    offset: Array
+
+
+def check_chunk(chunk: Chunk, missing: str) -> Checked:
+    X = as_table(chunk.X, missing) or as_features(chunk.X)
+    labels, codes, counts = encode_labels(chunk.y, n := X.shape[0])
     weight = as_weights(chunk.sample_weight, n)
     offset = NO_VECTOR if chunk.offset is None else np.asarray(to_numpy(chunk.offset), np.float64)
     offset = np.full(n, offset) if not offset.ndim else offset
     if chunk.offset is not None and len(offset) != n:
         raise ValueError(f"offset must have a row for each of the chunk's {n}, not shape {offset.shape}.")
-    totals = label_totals(codes, counts, weight)
-    schema = None if table is None else learn_part(table, missing, weight)
-    sums = checksum(features, labels, codes, weight, offset)
+    return Checked(X, labels, codes, counts, weight, offset)
 
+
+def count_chunk(chunk: Checked, missing: str) -> Census:
+    """Without a sample, and with only the number of rows for a checksum."""
+    X, labels, codes, counts, weight, offset = chunk
+    schema = learn_part(X, missing, weight) if isinstance(X, Table) else None
+    sums = Checksum(len(codes), NO_VECTOR, NO_VECTOR)
+    return Census(labels, label_totals(codes, counts, weight), X.shape[1], schema, bool(len(offset)), sums, [])
+
+
+def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
+    _, labels, codes, _, weight, offset = found = check_chunk(chunk, missing)
+    census, features = count_chunk(found, missing), None if isinstance(found.X, Table) else found.X
+    sums, numbers = checksum(features, labels, codes, weight, offset), codes.astype(np.intp)
     # The seed differs between partitions, so that they do not all give the same row numbers.
-    keys = np.random.default_rng(zlib.crc32(sums.rows.tobytes() + sums.columns.tobytes())).random(n)
-    numbers = codes.astype(np.intp)
-    favours = np.maximum(0.1 * n / len(labels) / counts, 1)  # so that rare classes are seen
-    if favours.max() > 1:
-        keys /= favours[numbers]
-    if len(weight):
-        keys[weight == 0] = 1
-    row_size = 4 + (features.row_size if features else width)
+    keys, favours = draw_keys(numbers, weight, zlib.crc32(sums.rows.tobytes() + sums.columns.tobytes()))
+    row_size = 4 + (features.row_size if features else census.width)
     rate = min(1.0, max(sample_values / row_size, 16) / (np.count_nonzero(keys < 1) or 1))
     kept = np.flatnonzero(keys < rate)
     X = chunk.X if is_table(chunk.X) else as_csr(chunk.X) if sp.issparse(chunk.X) else as_array(chunk.X)
     own_weight = weight[kept] if len(weight) else np.ones(len(kept))
     rows = Chunk(_take(X, kept), labels[numbers[kept]], own_weight, offset[kept] if len(offset) else None)
     pieces = [Piece(rows, keys[kept], favours[numbers[kept]], rate, row_size)] if len(kept) else []
-    return Census(labels, totals, width, schema, chunk.offset is not None, sums, pieces)
+    return census._replace(checksum=sums, pieces=pieces)
+
+
+def draw_keys(numbers: Array, weight: Array, seed: int) -> tuple[Array, Array]:
+    """A sample takes the rows whose key is under its rate. Also returns how far that favours each class."""
+    keys, counts = np.random.default_rng(seed).random(len(numbers)), np.bincount(numbers)
+    favours = np.maximum(0.1 * len(numbers) / np.count_nonzero(counts) / np.maximum(counts, 1), 1)  # for rare classes
+    if favours.max() > 1:
+        keys /= favours[numbers]
+    if len(weight):
+        keys[weight == 0] = 1
+    return keys, favours
 
 
 def _take(values: Any, rows: Array) -> Any:

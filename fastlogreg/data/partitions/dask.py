@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
-from typing import Any
+from itertools import starmap
+from typing import Any, Self
 
 import numpy as np
 from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
@@ -12,9 +13,9 @@ from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_ser
 from fastlogreg_kernels.threads import shared_context
 
 from ..dataset import combine
-from ..inputs import as_weights
 from ..matrices.features import Array, Result
 from .census import SAMPLE_VALUES, Census
+from .chunks import Decoded
 from .reading import Chunk
 from .selection import Selection, names_in
 
@@ -35,6 +36,7 @@ def _is_frame(values: Any) -> bool:
 
 class DaskPartitions:
     n_threads = 1  # the cluster runs a partition on each of its own
+    held: Sequence[Any] = ()
 
     def __init__(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, columns: Sequence[Any] | None = None
@@ -53,12 +55,36 @@ class DaskPartitions:
         from dask import compute as gather
         from dask import delayed
 
-        visit = delayed(partial(_visit, prepare, compute), pure=False)
-        results = [visit(*partition) for partition in self.partitions]
+        results = self._map(prepare, compute)
         while len(results) > FAN_IN:
             groups = (results[start : start + FAN_IN] for start in range(0, len(results), FAN_IN))
             results = [delayed(_add, pure=False)(*group) for group in groups]
         return _add(*gather(*results, optimize_graph=False))
+
+    def persisted(self, decode: Callable[[Chunk], Decoded]) -> Self:
+        """A source whose partitions stay decoded on the workers while it lives. It ignores any later `prepare`."""
+        from dask import persist
+
+        other = copy(self)
+        other.held = persist(*self._map(decode, _Held), optimize_graph=False)
+        return other
+
+    def _map(self, prepare: Callable[[Chunk], Any], compute: Callable[[Any], Any]) -> list[Any]:
+        from dask import delayed
+
+        if self.held:
+            return list(map(delayed(partial(_revisit, compute), pure=False), self.held))
+        return list(starmap(delayed(partial(_visit, prepare, compute), pure=False), self.partitions))
+
+
+class _Held:
+    """Dask would look inside a tuple for tasks, and could not tell its size."""
+
+    def __init__(self, decoded: Decoded) -> None:
+        self.decoded = decoded
+
+    def __sizeof__(self) -> int:
+        return int(len(self.decoded[0].y) * self.decoded[0].row_bytes)
 
 
 def predict_lazily(
@@ -95,22 +121,17 @@ def _has_step(X: Any, name: str) -> bool:
     return any(name in type(step).__name__ for step in X.optimize(fuse=False).expr.walk())
 
 
-def accuracy(score: Callable[..., float], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
-    def count(chunk: Chunk) -> tuple[float, float]:
-        weight = as_weights(chunk.sample_weight, n := chunk.X.shape[0])
-        total = weight.sum() if len(weight) else n
-        return total and total * score(chunk.X, chunk.y, chunk.sample_weight, chunk.offset), total
-
-    right, total = DaskPartitions(X, y, sample_weight, offset).sum(lambda chunk: chunk, count) or (np.nan, 1)
-    return float(right / total)
-
-
 def _visit(prepare: Callable[[Chunk], Any], compute: Callable[[Any], Result], *parts: Any) -> Result | None:
     for name, values in zip(Chunk._fields[1:], parts[1:], strict=True):
         if _is_reordered(parts[0], values):
             raise ValueError(f"X and {name} hold the same rows in different orders, going by their indexes. {PERSIST}")
     with shared_context.get():
         return compute(prepare(Chunk(*parts))) if parts[0].shape[0] else None
+
+
+def _revisit(compute: Callable[[Decoded], Result], held: _Held | None) -> Result | None:
+    with shared_context.get():
+        return None if held is None else compute(held.decoded)
 
 
 def _is_reordered(X: Any, values: Any) -> bool:

@@ -1,108 +1,76 @@
 """A dataset whose rows lie in partitions that are never all in memory: chunks of a file, or those of a cluster.
 
-A first pass takes a census. After it, each pass turns each partition into an ordinary `Dataset`, runs the solver's
-task on that, and adds up the results. So every solver that needs only sums and a sample works here unchanged.
+Each pass runs the solver's task on each partition, as an ordinary `Dataset`, and adds up the results. So every solver
+that needs only sums and a sample works here unchanged.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, Protocol, cast
+from operator import methodcaller
+from typing import Any, Protocol
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlogreg_kernels.machine import READING
 
-from ...model import Target
 from ..dataset import Block, Dataset, Meter, combine
-from ..inputs import Classes, as_features, as_table, as_weights, weigh_classes
-from ..labels import encode_labels
+from ..inputs import weigh_classes
 from ..limits import check_size
-from ..matrices.dense import Dense
 from ..matrices.features import Array, Outline, Result
 from ..memory import MemoryDataset
-from ..tables.encoding import encode
 from ..tables.schema import Schema, term_ranges
-from .census import CHANGED, Census, Checksum, checksum, take_census
+from .cache import Cache
+from .cached import Cached
+from .census import take_census
 from .chunks import Chunks
-from .reading import Chunk
+from .dask import DaskPartitions
+from .decoding import Decoder, Decoding, Source
+from .kept import can_encode
+from .spool import Budget, SpillError
+from .stack import stack_datasets
 
 CACHE_SIZE = 256  # megabytes
 
-
-class Source(Protocol):
-    n_threads: int  # for each partition
-
-    def census(self, count: Callable[[Chunk, int], Census]) -> Census:
-        """The census of all partitions, given that of one with a sample of up to so many values."""
-
-    def sum(self, prepare: Callable[[Chunk], Any], compute: Callable[[Any], Result]) -> Result | None:
-        """`compute(prepare(chunk))`, combined over the partitions that have rows."""
+Step = Callable[[MemoryDataset], MemoryDataset]
 
 
-class Decoder(NamedTuple):
-    """Turns a chunk into a dataset, by what the census found. It is small, since it travels to workers."""
+class Parts(Protocol):
+    def sum(self, compute: Callable[[MemoryDataset], Result]) -> Result:
+        """One pass: `compute` of each partition, combined."""
 
-    classes: Classes
-    schema: Schema | None
-    missing: str
-    width: int
-    n_threads: int
-    columns: Array | None = None
-    canonical: bool = False
-
-    def decode(self, chunk: Chunk) -> tuple[MemoryDataset, Checksum]:
-        table = as_table(chunk.X, self.missing)
-        if (table is None) != (self.schema is None):
-            raise ValueError(CHANGED)
-        features = encode(table, self.schema, warn=False) if table and self.schema else as_features(chunk.X)
-        n, known = features.shape[0], self.classes.labels
-        labels, codes, _ = encode_labels(chunk.y, n)
-        if features.shape[1] != self.width or not np.isin(labels, known).all():
-            raise ValueError(CHANGED)
-        positions = codes if len(labels) == len(known) else known.searchsorted(labels)[codes.astype(np.intp)]
-        sample_weight = as_weights(chunk.sample_weight, n)
-        y, weight, offset = self.classes.encode(positions, sample_weight, chunk.offset)
-        sums = checksum(features, labels, codes, sample_weight, offset)
-        features = features if self.columns is None else features.take_columns(self.columns)
-        features = features.canonical() if self.canonical else features
-        return MemoryDataset(features, y, weight, offset, np.ones(len(self.classes.fitted)), self.n_threads), sums
+    def __iter__(self) -> Iterator[MemoryDataset]:
+        """One pass, in this process."""
 
 
 class Partitioned(Dataset):
     costly_passes = True
 
-    def __init__(self, source: Source, decoder: Decoder, census: Census, totals: Array, n_threads: int) -> None:
-        self.source, self.decoder, self.class_totals, self.n_threads = source, decoder, totals, n_threads
-        self.kept = _stacked([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
-        self.sample_rate = min(piece.rate for piece in census.pieces)  # no row had less chance than this to be kept
-        self.seen = [census.checksum]  # holds the latest, and is shared with every view of these partitions
-        self.features, sample, n = Outline(), self.kept.features, census.checksum.n_rows
+    def __init__(
+        self, parts: Parts, kept: MemoryDataset, sample_rate: float, n_rows: int, totals: Array, schema: Schema | None
+    ) -> None:
+        """`kept` is a sample, for which no row had less chance than `sample_rate`."""
+        self.parts, self.kept, self.sample_rate = parts, kept, sample_rate
+        self.class_totals, self.n_threads = totals, kept.n_threads
+        self.steps: tuple[Step, ...] = ()  # what a view does to each partition
+        self.features, sample = Outline(), kept.features
         vars(self.features).update(
-            shape=(n, decoder.width),
-            work=READING * sample.work * n // sample.shape[0],
+            shape=(n_rows, sample.shape[1]),
+            work=READING * sample.work * n_rows // sample.shape[0],
             row_size=sample.row_size,
             product_cost=sample.product_cost,
             skips_zeros=sample.skips_zeros,
-            schema=decoder.schema,
+            schema=schema,
         )
-        self.meter = Meter(self.features.work)  # the sample is in memory, so reading it does not count
+        self.meter = Meter(self.features.work)  # the first read. The sample is in memory, so reading it does not count
 
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
         self.meter.work += self.features.work
-        found = self.source.sum(self.decoder.decode, partial(_run, task, effort, row_limits))
-        statistics, sums = found or (None, None)
-        self.seen[-1] = self.seen[-1].verify(sums)
-        return [cast(Result, statistics)]
+        return [self.parts.sum(partial(_run, self.steps, task, effort, row_limits))]
 
     def partitions(self) -> Iterator[MemoryDataset]:
-        assert isinstance(self.source, Chunks)
-        sums = None
-        for data, own in self.source.read(self.decoder.decode):
-            sums = own if sums is None else sums.combined(own)
-            yield data.reweighted(data.weight)
-        self.seen[-1] = self.seen[-1].verify(sums)
+        return (_after(self.steps, data) for data in self.parts)
 
     @property
     def resident(self) -> MemoryDataset:
@@ -125,31 +93,34 @@ class Partitioned(Dataset):
         return self.kept.reweighted(self.kept.weight * self.sample_rate)
 
     def take_columns(self, columns: Array) -> "Partitioned":
-        part, known = copy(self), self.decoder.columns
-        part.decoder = self.decoder._replace(columns=columns if known is None else known[columns])
+        part = self._view(methodcaller("take_columns", columns))
         part.kept, part.features = self.kept.take_columns(columns), copy(self.features)
-        part.features.shape, part.features.row_size = (
-            (self.features.shape[0], len(columns)),
-            part.kept.features.row_size,
-        )
+        part.features.shape = self.features.shape[0], len(columns)
+        part.features.row_size = part.kept.features.row_size
         return part
 
     def canonical(self) -> "Partitioned":
-        other = copy(self)
-        other.decoder = self.decoder._replace(canonical=True)
-        return other
+        return self._view(methodcaller("canonical"))
+
+    def _view(self, step: Step) -> "Partitioned":
+        view = copy(self)
+        view.steps = (*self.steps, step)
+        return view
 
 
 def _nothing(blocks: Iterator[Block]) -> None:
     return None
 
 
-def _run(
-    task: Any, effort: float, row_limits: tuple[int, ...], decoded: tuple[MemoryDataset, Checksum]
-) -> tuple[Any, Checksum]:
-    data, sums = decoded
+def _after(steps: tuple[Step, ...], data: MemoryDataset) -> MemoryDataset:
+    for step in steps:
+        data = step(data)
+    return data
+
+
+def _run(steps: tuple[Step, ...], task: Any, effort: float, row_limits: tuple[int, ...], data: MemoryDataset) -> Any:
     with np.errstate(all="ignore"):
-        return combine(data.map(task, effort, *row_limits)), sums
+        return combine(_after(steps, data).map(task, effort, *row_limits))
 
 
 def as_partitioned(
@@ -159,26 +130,56 @@ def as_partitioned(
     settle: Callable[[Schema], Schema],
     n_threads: int,
     cache_size: float | None = CACHE_SIZE,
-) -> tuple[Partitioned, Array]:
-    """Take the census. Returns the data and its classes, as `as_dataset` does."""
+) -> tuple[Dataset, Array]:
+    """Read the source for the first time. Returns the data and its classes, as `as_dataset` does."""
+    found = None
+    if cache_size is not None and isinstance(source, Chunks):
+        found = _cached(source, class_weight, missing, settle, n_threads, 1e6 * cache_size)
+    data, classes = found or _uncached(source, class_weight, missing, settle, n_threads, 1e6 * (cache_size or 0))
+    check_size(data.features, len(classes))
+    return data, classes
+
+
+def _cached(
+    source: Chunks, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int, size: float
+) -> tuple[Dataset, Array] | None:
+    def read(known: Schema | None) -> tuple[Cached, Array] | Schema:
+        with Budget(size) as budget:
+            census = source.census((cache := Cache(budget, missing, known)).count)
+            classes, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
+            schema = known or (census.schema and settle(census.schema))
+            if schema and not known and not can_encode(schema):
+                return schema
+            return cache.dataset(classes, totals, schema, n_threads), classes.fitted
+
+    found = None
+    try:
+        while not isinstance(found, tuple):
+            found = read(found)
+    except SpillError as error:
+        warnings.warn(
+            f"The cache could not be written to a temporary file ({error}), so every pass reads the data again. Set"
+            " TMPDIR to a folder with more room, or raise cache_size.",
+            stacklevel=6,
+        )
+        return None
+    data, classes = found
+    if data.suits_random_access(size):
+        return found
+    parts = data.chunks()
+    return Partitioned(parts, *parts.sample(), len(data.y), data.class_totals, data.features.schema), classes
+
+
+def _uncached(
+    source: Source, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int, size: float
+) -> tuple[Dataset, Array]:
     census = source.census(partial(take_census, missing=missing))
     classes, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
     schema = census.schema and settle(census.schema)
     width = sum(map(len, term_ranges(schema).values())) if schema else census.width
-    decoder = Decoder(classes, schema, missing, width, source.n_threads)
-    data = Partitioned(source, decoder, census, totals, n_threads)
-    check_size(data.features, len(totals))
-    return data, classes.fitted
-
-
-def _stacked(parts: list[MemoryDataset], n_threads: int) -> MemoryDataset:
-    matrices = [p.features.X if isinstance(p.features, Dense) else p.features.csr().to_scipy() for p in parts]
-    sparse = any(map(sp.issparse, matrices))
-    X = sp.vstack([sp.csr_array(part, dtype=np.float64) for part in matrices]) if sparse else np.vstack(matrices)
-    y: Target = type(parts[0].y)(np.concatenate([part.y.values for part in parts]))
-    weight = np.concatenate([part.weight for part in parts])
-    offset = parts[0].offset
-    if shapes := [part.offset.shape[1:] for part in parts if len(part.offset)]:
-        offset = np.concatenate([p.offset if len(p.offset) else np.zeros((len(p.y), *shapes[0])) for p in parts])
-    totals = y.totals(weight, len(parts[0].class_totals))
-    return MemoryDataset(as_features(X if sparse else np.ascontiguousarray(X)), y, weight, offset, totals, n_threads)
+    decoder, n = Decoder(classes, schema, missing, width, source.n_threads), census.checksum.n_rows
+    kept = stack_datasets([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
+    rate = min(piece.rate for piece in census.pieces)
+    if isinstance(source, DaskPartitions) and rate < 1 and n * kept.row_bytes <= size:
+        source = source.persisted(decoder.decode)
+    return Partitioned(Decoding(source, decoder, census.checksum), kept, rate, n, totals, schema), classes.fitted

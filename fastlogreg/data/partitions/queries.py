@@ -27,7 +27,7 @@ from ..matrices.features import Array
 from ..tables.table import as_frame
 from .chunks import Chunks
 from .dask import DaskPartitions, is_dask
-from .partitioned import Source
+from .decoding import Source
 from .reading import Chunk
 from .selection import Selection, names_in
 

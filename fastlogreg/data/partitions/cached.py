@@ -1,0 +1,127 @@
+"""Chunks that lie in the cache as one matrix. If it is in files, so is any large copy that a solver makes of it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import pairwise, starmap
+from typing import Any, Self
+
+import numpy as np
+
+from ...model import Target
+from ..dataset import combine
+from ..limits import memory_limit
+from ..matrices.dense import Dense
+from ..matrices.features import Array, Features, Result
+from ..matrices.sparse import Sparse
+from ..memory import MemoryDataset
+from ..tables.schema import Schema
+from . import census
+from .spool import Budget, SpillError
+from .stack import slices, stack_datasets, stack_features
+
+COPY_BYTES = 64e6  # a larger copy of rows or columns goes to files
+ROW_STATE_BYTES = 512e6  # what solvers may keep by row, unless the cache's own budget is larger
+
+
+class MappedSparse(Sparse):
+    def compacted(self, n_threads: int) -> None:
+        """That would copy all the indices."""
+
+
+class Views(list[MemoryDataset]):
+    """The chunks, uncopied, as the `Parts` of a partitioned dataset."""
+
+    def sum(self, compute: Callable[[MemoryDataset], Result]) -> Result:
+        return reduce(lambda total, result: combine([total, result]), map(compute, self))
+
+    def sample(self) -> tuple[MemoryDataset, float]:
+        """One like that of a census, and its rate."""
+        counts = [np.count_nonzero(part.weight) if len(part.weight) else len(part.y) for part in self]
+        size = sum(count * (4 + part.features.row_size) for count, part in zip(counts, self, strict=True))
+        rate, pieces = min(max(0.7 * census.SAMPLE_VALUES / size, 100 / sum(counts)), 1), []
+        for seed, part in enumerate(self):
+            keys, favours = census.draw_keys(numbers := part.y.values.astype(np.intp), part.weight, seed)
+            if len(rows := np.flatnonzero(keys < rate)):
+                chances = np.minimum(rate * favours[numbers[rows]], 1)
+                pieces.append(part.take(rows, (part.weight[rows] if len(part.weight) else 1) / chances))
+        return stack_datasets(pieces, self[0].n_threads), rate
+
+
+@dataclass
+class Cached(MemoryDataset):
+    edges: list[int] = field(default_factory=list)  # of the chunks
+    mapped: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        features: Features,
+        schema: Schema | None,
+        y: Target,
+        weight: Array,
+        offset: Array,
+        totals: Array,
+        n_threads: int,
+        edges: list[int],
+        mapped: bool,
+    ) -> Self:
+        if mapped and isinstance(features, Sparse) and 4 * features.n_stored > COPY_BYTES:
+            features = MappedSparse(*features.parts, features.shape[1])
+        features.schema = schema
+        return cls(features, y, weight, offset, totals, n_threads, edges=edges, mapped=mapped)
+
+    def suits_random_access(self, budget: float) -> bool:
+        """Whether a solver's arrays by row would be small, and the system can keep the files in memory."""
+        few_rows = len(self.y) * (56 + 8 * self.n_scores) <= max(ROW_STATE_BYTES, budget)
+        return not self.mapped or (few_rows and len(self.y) * self.row_bytes <= memory_limit())
+
+    def partitions(self) -> Iterator[MemoryDataset]:
+        """SGD takes the chunks in turn, as it does without the cache, and so reads the files in order."""
+        rows = replace(self, features=self.features.csr()) if self.features.skips_zeros else self
+        return iter(rows.canonical().chunks())  # or it would keep a canonical copy of each
+
+    def chunks(self) -> "Views":
+        plain = MemoryDataset(self.features, self.y, self.weight, self.offset, self.class_totals, self.n_threads)
+        parts = starmap(slice, pairwise(self.edges))
+        return Views(plain._subset(_view(self.features, rows), rows, self.weight[rows]) for rows in parts)
+
+    def take(self, rows: Array, weight: Array) -> MemoryDataset:
+        parts = (self.features.take(rows[some]) for some in slices(len(rows), self.features.row_size))
+        if not (features := self._copy(parts, len(rows))):
+            return super().take(rows, weight)
+        return self._subset(features, rows, weight)
+
+    def take_columns(self, columns: Array) -> "Cached":
+        features = self._transformed(lambda part: part.take_columns(columns))
+        return replace(self, features=features or self.features.take_columns(columns, self.n_threads))
+
+    def canonical(self) -> "Cached":
+        views = (_view(self.features, rows) for rows in slices(len(self.y), self.features.row_size))
+        if self.mapped and all(view.canonical() is view for view in views):
+            return self
+        return replace(self, features=self._transformed(lambda part: part.canonical()) or self.features.canonical())
+
+    def _transformed(self, change: Callable[[Features], Features]) -> Features | None:
+        n = len(self.y)
+        return self._copy((change(_view(self.features, rows)) for rows in slices(n, self.features.row_size)), n)
+
+    def _copy(self, parts: Iterable[Features], n_rows: int) -> Features | None:
+        """None if the copy is to be made in memory, as is usual."""
+        if not self.mapped or n_rows * self.row_bytes <= COPY_BYTES:
+            return None
+        try:
+            with Budget(COPY_BYTES) as budget:
+                return stack_features(parts, budget)
+        except SpillError:
+            return None
+
+    def _subset(self, features: Features, rows: Array | slice, weight: Array) -> MemoryDataset:
+        subset: Any = super()._subset(features, rows, weight)
+        subset.edges = [0, len(subset.y)]
+        return subset
+
+
+def _view(features: Features, rows: slice) -> Features:
+    """`block` would convert dense values of an odd type."""
+    return Dense(features.X[rows]) if isinstance(features, Dense) else features.block(rows)
