@@ -96,6 +96,13 @@ def test_a_fit_that_settles_in_a_flat_valley_is_finished(load, l1_ratio):
     np.testing.assert_allclose(model.partial_fit(X[:1], y[:1], sample_weight=[0]).predict_proba(X), fitted, atol=1e-3)
 
 
+@pytest.mark.usefixtures("steps_alone")
+def test_an_adaptive_step_comes_closer_than_a_fixed_schedule():
+    X, y = make_dense(1000, 20)
+    adaptive, fixed = (excess(sgd(learning_rate=rate).fit(X, y), X, y) for rate in ("auto", "invscaling"))
+    assert adaptive < fixed / 3
+
+
 def test_rare_columns_are_not_averaged_twice():
     X, y = make_sparse(10_000, 10_000, 20)
     X = normalize(X)

@@ -1,16 +1,17 @@
-"""Tables printed by Stata, R and textbooks."""
+"""Tables printed by Stata, for data that statsmodels ships."""
 
-import json
 from importlib.resources import files
 
 import numpy as np
 import pandas as pd
-import pytest
+from numpy.testing import assert_allclose
 from statsmodels.datasets import anes96, spector
 from statsmodels.discrete.tests.results.results_discrete import Anes, Spector
+from statsmodels.genmod.families import Binomial
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.tools import add_constant
 
 from fastlogreg import LogisticRegression
-from reference import real_data
 
 
 def assert_as_printed(found, printed):
@@ -47,22 +48,25 @@ def test_teaching_method():
     assert_as_stata(data.exog, data.endog, stata.params, stata.bse, stata.llf)
 
 
-@pytest.mark.parametrize("name", ["saheart_4_2", "ucla", "sex2", "endometrial"])
-def test_table_whose_data_statsmodels_lacks(name):
-    table = json.loads(real_data("published/tables.json").read_text())[name]
-    path = real_data(f"published/{table['file']}")
-    rows = pd.read_csv(path)
-    X = pd.DataFrame({term: rows.eval(term).astype(float) for term in table["terms"] if term != "1"})
-    y = rows[table["y"]]
-    summary = LogisticRegression(C=np.inf, firth=table.get("firth", False)).fit(X, y).summary(X, y)
-    order = [summary.terms.index("intercept" if term == "1" else term) for term in table["terms"]]
-    assert_as_printed(summary.coef[..., order], table["coef"])
-    assert_as_printed(summary.std_err[..., order], table["se"])
-    others = {
-        "profile_ci": summary.conf_int[..., order, :],
-        "loglik": summary.log_likelihood,
-        "penalized_loglik": summary.penalised_log_likelihood,
-        "null_deviance": -2 * summary.null_log_likelihood,
-    }
-    for key in others.keys() & table.keys():
-        assert_as_printed(others[key], table[key])
+def test_teaching_method_intervals_and_fit_statistics():
+    data, stata = spector.load_pandas(), Spector.logit
+    summary = LogisticRegression(C=np.inf).fit(data.exog, data.endog).summary(data.exog, data.endog)
+    assert_as_printed(np.roll(summary.conf_int, -1, axis=0), stata.conf_int)
+    assert_as_printed(np.roll(summary.p_value, -1), stata.pvalues)
+    assert_as_printed(summary.lr_test, [stata.llr, stata.df_model, stata.llr_pvalue])
+    found = summary.null_log_likelihood, summary.mcfadden_r2, summary.aic, summary.bic
+    assert_as_printed(found, [stata.llnull, stata.prsquared, stata.aic, stata.bic])
+
+
+def test_firth_is_maximum_likelihood_on_augmented_rows():
+    """Each row gains half its leverage as a success, and half as a failure. statsmodels ships no Firth table."""
+    data = spector.load_pandas()
+    A, y, leverage = add_constant(data.exog.to_numpy()), data.endog.to_numpy(), 0.0
+    for _ in range(30):
+        peer = GLM((y + leverage / 2) / (1 + leverage), A, Binomial(), var_weights=np.ones(len(y)) + leverage).fit()
+        curvature = peer.mu * (1 - peer.mu)
+        cov = np.linalg.inv(A.T * curvature @ A)
+        leverage = curvature * (A @ cov * A).sum(axis=1)
+    summary = LogisticRegression(firth=True).fit(data.exog, y).summary(data.exog, y)
+    assert_allclose(summary.coef, peer.params, 1e-6)
+    assert_allclose(summary.std_err, np.sqrt(cov.diagonal()), 1e-6)

@@ -1,0 +1,112 @@
+"""The solvers' own loops, against their definitions. In a whole fit, the certificate makes up for most faults here."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
+
+from fastlogreg_kernels.backends import compiled
+from kernel_cases import csr, problem
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def soft_threshold(x, threshold):
+    return np.sign(x) * np.maximum(abs(x) - threshold, 0)
+
+
+def test_scaling_and_the_ridge(rng):
+    theta, raw = rng.normal(size=(3, 12)), rng.normal(size=(12, 3))
+    inv_scale, shift = rng.uniform(0.5, 2, 12), np.append(rng.normal(size=11), 0)
+    to_units = np.diag(inv_scale)
+    to_units[-1] -= shift
+    compiled.unscale_coefficients(theta, inv_scale, shift, params := np.zeros((12, 3)))
+    assert_allclose(params, to_units @ theta.T, 1e-12)
+    compiled.scale_gradient(raw, inv_scale, shift, 0.0, grad := np.zeros((3, 12)))
+    assert_allclose(grad, raw.T @ to_units, 1e-12)
+    l2 = rng.random(12)
+    assert_allclose(compiled.add_ridge(theta, l2, grad), (l2 * theta**2).sum() / 2, 1e-12)
+    assert_allclose(grad, raw.T @ to_units + l2 * theta, 1e-12)
+
+
+@pytest.mark.parametrize("uniform", [0.0, 0.3])
+def test_thinning_draws_rows_at_their_probability_and_weights_them_by_its_inverse(rng, uniform):
+    n, size = 2000, 300
+    weight, norms = rng.random(n), rng.exponential(size=n) ** 2
+    chance = np.minimum(size * ((1 - uniform) * weight * norms / (weight @ norms) + uniform / n), 1)
+    rows, out, drawn = np.zeros(n + 1, np.int64), np.zeros(n), np.zeros(n)
+    for phase in np.arange(100) / 100:
+        count = compiled.thin(weight, norms, size, uniform, phase, rows, out)
+        assert_allclose(out[:count], (weight / chance)[rows[:count]], 1e-12)
+        drawn[rows[:count]] += 1
+    assert_allclose(drawn / 100, chance, atol=0.0101)
+
+
+def test_runs_are_spelt_out_in_their_order():
+    compiled.spell_out_runs(np.array([1, 2, 0]), 3, order := np.zeros(8, np.int64))
+    assert_array_equal(order, [3, 4, 5, 6, 7, 0, 1, 2])
+
+
+def test_coordinate_descent_meets_the_kkt_conditions(rng):
+    A, linear = rng.normal(size=(40, 13)), 20 * rng.normal(size=13)
+    hessian, l1, bound = A.T @ A, np.full(13, 8.0), np.full(13, 0.4)
+    x, grad = np.zeros(13), linear.copy()
+    assert compiled.coordinate_descent(hessian, grad, x, l1, -bound, bound, 1000, 1e-26)
+    assert_allclose(grad, linear + hessian @ x, atol=1e-11)
+    assert_allclose(x, soft_threshold(x - grad, l1).clip(-bound, bound), atol=1e-9)
+    assert {0, 0.4} < set(abs(x))
+
+
+def test_penalty_gaps_are_what_each_coefficient_could_gain(rng):
+    theta, grad = rng.uniform(-1, 1, (2, 30)) * (rng.random((2, 30)) < 0.7), 2 * rng.normal(size=(2, 30))
+    l2, l1 = rng.uniform(0, 2, (2, 30)) * (rng.random((2, 30)) < 0.7)
+    bound, gaps = np.full(30, 2.0), np.zeros((2, 30))
+    total = compiled.penalty_gaps(theta, grad, l2, l1, -bound, bound, 1e9, gaps)
+    x = np.linspace(-2, 2, 4001)[:, None, None]
+    change = grad * (x - theta) + l2 * (x - theta) ** 2 / 2 + l1 * (abs(x) - abs(theta))
+    assert_allclose(gaps, -change.min(axis=0), atol=1e-6)
+    assert_allclose(total, gaps.sum(), 1e-12)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_small_tilt_is_the_derivative_of_the_probabilities(rng, classes):
+    z, moves, weight = rng.normal(size=(9, classes)), 1e-5 * rng.normal(size=(9, classes)), rng.random(9)
+    moves[:, 0] = 0
+    proba, change = softmax(z, axis=1), (softmax(z + moves, axis=1) - softmax(z - moves, axis=1)) / 2
+    scored = slice(classes == 2, None)
+    compiled.tilt(proba, weight, 0.45, found := moves[:, scored].copy(), totals := np.zeros(2))
+    assert_allclose(found, weight[:, None] * change[:, scored], 1e-6)
+    assert_allclose(totals, [weight @ (change**2 / proba).sum(axis=1) / 2, 0], 1e-4)
+
+
+def test_pooled_sums(rng):
+    before, copies = rng.normal(size=19), rng.normal(size=(3, 19))
+    compiled.pool_sums(sums := before.copy(), copies, 0.4)
+    assert_allclose(sums, before + 0.4 * (copies - before).sum(axis=0), 1e-12)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.1])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_dual_epochs_keep_their_sums_and_end_at_the_model_probabilities(rng, classes, threshold):
+    """Together, these are the conditions for an optimum."""
+    X, _, _, weight = problem(40, 9)
+    n_scores, sparse, intercept_rate = 1 if classes == 2 else classes, csr(X), 0.5
+    labels, offset = np.eye(classes)[np.arange(40) % classes, -n_scores:], rng.normal(size=(40, n_scores))
+    state = np.column_stack([weight / 10, weight / 10 * ((X**2).sum(axis=1) + intercept_rate), labels])
+    sums, mismatches = np.zeros((10, 1 if classes == 2 else 8)), []
+    for _ in range(150):
+        rows = sparse.data, sparse.indices, sparse.indptr, rng.permutation(40)
+        if classes == 2:
+            mismatch = compiled.dual_epoch(*rows, offset.ravel(), state, sums.ravel(), threshold, intercept_rate)
+        else:
+            mismatch = compiled.softmax_dual_epoch(*rows, offset, state, sums, threshold, intercept_rate, np.zeros(8))
+        mismatches.append(mismatch)
+    sums, dual = sums[:, :n_scores], state[:, 2:]
+    A = np.column_stack([X, np.full(40, intercept_rate)])
+    assert_allclose(sums, A.T * (weight / 10) @ (labels - dual), atol=1e-12)
+    z = X @ soft_threshold(sums[:-1], threshold) + sums[-1] + offset
+    assert_allclose(dual, expit(z) if classes == 2 else softmax(z, axis=1), atol=1e-9)
+    assert mismatches[-1] < 1e-15 < 1 < mismatches[0]
