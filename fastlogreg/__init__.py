@@ -2,6 +2,7 @@
 
 from .estimators import pickles as _pickles
 from .estimators.cv import LogisticRegressionCV
+from .estimators.deploy import load
 from .estimators.logistic import LogisticRegression
 from .estimators.naive_bayes import naive_bayes_weights
 from .estimators.path import Path, logistic_path
@@ -11,6 +12,7 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "SGDLogisticRegression",
+    "load",
     "logistic_path",
     "naive_bayes_weights",
 ]

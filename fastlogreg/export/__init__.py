@@ -1,0 +1,1 @@
+"""The forms that a fitted model takes outside this package: `saved`, `sql` and `scikit_learn`."""
