@@ -14,7 +14,7 @@ from formulaic import model_matrix
 from numpy.testing import assert_allclose
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV, logistic_path
-from fastlogreg.data.tables.formulas import learning
+from fastlogreg.data.tables.formulas import learning, transforms
 from fastlogreg.data.tables.schema import formula_terms
 
 N, RNG = 1500, np.random.default_rng(0)
@@ -152,11 +152,15 @@ def test_one_row_is_predicted_with_the_state_of_the_fit_after_pickling():
         assert_allclose(loaded.predict_proba(DF.iloc[[row], ::-1]), model.predict_proba(DF)[[row]], rtol=1e-12)
 
 
-@pytest.mark.parametrize("options", ["df=5", "df=4, degree=1", "knots=[30, 50], include_intercept=True"])
-def test_a_spline_goes_on_past_the_range_of_the_fit(options):
-    new = pd.DataFrame({"age": [5, DF.age.min(), 50, DF.age.max(), 99]})
+@pytest.mark.parametrize(
+    "options", ["df=5", "df=4, degree=1", "df=5, lower_bound=10", "knots=[30, 50], include_intercept=True"]
+)
+def test_a_spline_goes_on_past_the_range_of_the_fit(options, monkeypatch):
+    monkeypatch.setattr(transforms, "SPLINE_ROWS", 400)
+    new = pd.DataFrame({"age": [5, *DF.age, 99]})
     spec = model_matrix(f"bs(age, {options}, extrapolation='extend') - 1", DF, ensure_full_rank=False).model_spec
-    assert_allclose(design(exact(f"bs(age, {options})", C=1).fit(DF, Y), new)[:, :-1], spec.get_model_matrix(new), 1e-9)
+    model = exact(f"bs(age, {options})", C=1, n_threads=2).fit(DF, Y)
+    assert_allclose(design(model, new)[:, :-1], spec.get_model_matrix(new), atol=1e-12)
 
 
 def test_unseen_levels_and_combinations_warn_and_add_nothing():
@@ -178,6 +182,8 @@ def test_gaps_get_indicators_and_are_never_read_as_false():
     for formula in "I(age > 40)", "bs(age, df=4)", "age:region":
         with pytest.raises(ValueError, match=r"contains NaN.*indicator"):
             exact(formula).fit(table, Y)
+    centred = design(exact("center(age)", missing="indicator").fit(table, Y), table)[:, 0]
+    assert_allclose(centred, (table.age - table.age.mean()).fillna(0), atol=1e-10)
     assert exact("age.fillna(0)").fit(table, Y).converged_
     model = exact("I(age ** 2) + age * region + bs(age, df=4, degree=1)", missing="indicator", C=1).fit(table, Y)
     assert "bs(age, df=4, degree=1)[missing]" in model.term_names_
@@ -251,3 +257,5 @@ def test_bad_tables_are_refused_with_the_cause():
         model.predict(DF.assign(age="old"))
     with pytest.raises(ValueError, match="NaN"):
         model.predict(DF.assign(age=np.nan))
+    with pytest.raises(ValueError, match="'owner' must hold True and False"):
+        exact("I(~owner)").fit(DF, Y).predict({"owner": 2})

@@ -1,8 +1,11 @@
-"""Tables with categorical columns: time against glum if it is installed, and memory."""
+"""Tables with categorical columns: time against glum if it is installed, memory, formulas, and one row."""
 
 from functools import partial
+from timeit import repeat
 
+import numpy as np
 import pandas as pd
+from sklearn.metrics import log_loss
 
 from fastlogreg import LogisticRegression
 
@@ -56,4 +59,36 @@ def memory(source):
     print(f"{len(y):,} rows, 8 numbers, 12 and 5000 levels: {peak:.0f} MB beyond the input (limit 500 MB)")
 
 
-PARTS = [speed, memory]
+def formula(source):
+    """From the table to the coefficients. Without a penalty, both models have the same optimum."""
+    table, y = source.draw(make_table, n=1_000_000, n_numbers=3, level_counts=(4, 12, 20))
+    table = table.assign(income=np.exp(table.number0 - 50))
+    terms = "bs(number1, df=5) + np.log(income) * category12 + category4 * category20 + number2"
+    model = LogisticRegression(C=np.inf, formula=terms).fit(table, y)
+    ours = timed(lambda: model.fit(table, y), 3)[0]
+    if not is_installed("glum"):
+        print(f"formula: {ours:.3f} s; glum is not installed")
+        return
+    from glum import GeneralizedLinearRegressor
+
+    enough = log_loss(y, model.predict_proba(table)) * (1 + GAP)
+    for tol in 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8:
+        peer = GeneralizedLinearRegressor(family="binomial", formula=terms, drop_first=True, gradient_tol=tol)
+        theirs = timed(partial(peer.fit, table, y))[0]
+        if reached := log_loss(y, peer.predict(table)) <= enough:
+            break
+    theirs = min(theirs, timed(partial(peer.fit, table, y))[0])
+    short = "" if reached else ", short of the optimum"
+    name = f"{len(y):,} rows, a spline and two interactions"
+    print(f"{name}: {ours:.3f} s, glum {theirs:.3f} s{short}: {theirs / ours:.1f}x (floor 5x)")
+
+
+def one_row(source):
+    table, y = source.draw(make_table, n=50_000, n_numbers=7, level_counts=(3, 5, 8, 12, 20, 50, 200))
+    model, record = LogisticRegression().fit(table, y), table[:1].to_dict("records")[0]
+    for name, row in {"categories": table[:1], "text": pd.DataFrame([record]), "a dict": record}.items():
+        seconds = min(repeat(partial(model.predict_proba, row), number=200, repeat=10)) / 200
+        print(f"one row of 14 columns, {name}: {seconds * 1e3:.3f} ms (limit 0.2 ms)")
+
+
+PARTS = [speed, memory, formula, one_row]

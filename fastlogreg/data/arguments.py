@@ -5,7 +5,9 @@ Formulas are imported only once there is one, since formulaic is optional.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from .inputs import as_weights
 from .matrices.features import Array
@@ -13,6 +15,7 @@ from .partitions.partitioned import Source
 from .partitions.queries import column_names, is_query
 from .partitions.reading import Chunk
 from .partitions.selection import Selection, names_in
+from .tables.records import Records, as_records, is_records
 from .tables.schema import Schema
 from .tables.table import Name, Table, as_frame, is_table
 
@@ -25,12 +28,22 @@ def split_named(X: Any, **per_row: Any) -> tuple[Any, ...]:
     named = {key: value for key, value in per_row.items() if isinstance(value, str) or key == "offset"}
     if not (named := {key: value for key, value in named.items() if names_in(value)}):
         return X, *per_row.values()
+    if is_records(X):  # their columns are matched by name, so the others can stay
+        return X, *(_field(as_records(X), key, value) if key in named else value for key, value in per_row.items())
     if not is_table(X):
         raise ValueError(f"{next(iter(named))} is the name of a column, but X is not a table.")
     frame = as_frame(X)
     selection = Selection.of(frame.columns, None, named)
     parts = selection.split(frame[:, [frame.columns.index(name) for name in selection.needed]].to_native())
     return parts["X"], *(parts.get(key, value) for key, value in per_row.items())
+
+
+def _field(table: Records, argument: str, value: str | list[str]) -> Array:
+    Selection.of(table.names, table.names, {argument: value})
+    columns = [table.names.index(name) for name in names_in(value)]
+    if argument == "y":
+        return np.array(table.columns[columns[0]], object)
+    return table.numbers(columns[0]) if isinstance(value, str) else table.matrix(columns)
 
 
 def label_for(formula: str | None, y: Any) -> Any:
@@ -64,14 +77,15 @@ def formula_schema(
     missing: str,
     unpenalised: Callable[[Name], bool],
     intercept: bool,
+    n_threads: int,
 ) -> Schema:
     """Learnt from a table and its weights, or from two passes over a source."""
     from .tables.formulas.learning import learn_formula
 
     def scan(task: Callable[[Table, Array], Any]) -> Any:
-        return task(*data) if isinstance(data, tuple) else data.sum(partial(_on_chunk, task), lambda result: result)
+        return cast(Source, data).sum(partial(_on_chunk, task), lambda result: result)
 
-    return learn_formula(formula, scan, missing, unpenalised, intercept)
+    return learn_formula(formula, data if isinstance(data, tuple) else scan, missing, unpenalised, intercept, n_threads)
 
 
 def formula_table(X: Any) -> Table:

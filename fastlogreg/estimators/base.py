@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
+from narwhals.dependencies import is_pandas_dataframe
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted
@@ -36,6 +37,7 @@ from ..data.partitions.queries import accuracy, is_query, predict_query, source_
 from ..data.streams.stepping import Rows
 from ..data.tables.encoding import encode
 from ..data.tables.gaps import to_zero_filled
+from ..data.tables.records import as_records, is_records, quickest_table
 from ..data.tables.schema import (
     Schema,
     categorical_terms,
@@ -173,7 +175,8 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         return settle(schema, self._is_unpenalised, self.fit_intercept)
 
     def _formula_schema(self, formula: str, data: tuple[Table, Array] | Source) -> Schema:
-        return formula_schema(formula, data, self.missing, self._is_unpenalised, self.fit_intercept)
+        n_threads = thread_count(self.n_threads)
+        return formula_schema(formula, data, self.missing, self._is_unpenalised, self.fit_intercept, n_threads)
 
     def _features(self, X: Any, sample_weight: Any, settled: Callable[[Schema], Schema]) -> Features:
         """`X` for a new fit. If it is a table, the features carry its schema."""
@@ -268,14 +271,13 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         """`X`, matched to the columns of the fit. Without an `encoder`, gaps are zeros, as `coef_` needs."""
         if "coef_" not in self.__dict__:
             check_is_fitted(self, "coef_")
-        if self._schema is not None or is_table(X):
+        if self._schema is not None or (type(X) is not np.ndarray and (is_records(X) or is_table(X))):
             return self._matched(X, encoder or partial(self._encoded, zero_fill=True))
         return self._of_known_width(as_features(X))
 
     def _matched(self, X: Any, encoder: Encoder) -> Features:
-        names = getattr(self, "feature_names_in_", range(self._n_terms))
-        schema = self._schema or dict.fromkeys(names, number_column())
-        table = formula_table(X) if self.formula or formula_terms(schema) else Table(X) if is_table(X) else None
+        schema = self._schema or dict.fromkeys(self._columns() or range(self._n_terms), number_column())
+        table = self._table(X, schema)
         if hasattr(self, "feature_names_in_") != bool(table and isinstance(table.names[0], str)):
             has, fitted = ("does not have valid", "with") if hasattr(self, "feature_names_in_") else ("has", "without")
             name = type(self).__name__
@@ -287,6 +289,18 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
             table = Table(check_array(X, dtype=object, ensure_all_finite=False) if categorical else as_array(X))
             self._of_known_width(table, len(schema))
         return self._of_known_width(encoder(table, schema))
+
+    def _table(self, X: Any, schema: Schema) -> Table | None:
+        if is_records(X):
+            records = as_records(X)
+            if isinstance(records.names[0], str) and not hasattr(self, "feature_names_in_"):
+                raise ValueError("X holds values by name, but the model was fitted without names. Pass an array.")
+            return records
+        if self.formula is not None or formula_terms(schema):
+            return formula_table(X)
+        if not is_table(X):
+            return None
+        return Table(X) if is_plain(schema) else quickest_table(X)
 
     def _of_known_width(self, X: Columns, expected: int = 0) -> Columns:
         if X.shape[1] != (expected := expected or self._n_terms):
@@ -308,12 +322,13 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Array:
         self._check_offset(offset)
-        if type(X) is not np.ndarray and is_dask(X):
+        in_memory = type(X) in (np.ndarray, dict, list) or is_pandas_dataframe(X)  # a quick test, for single rows
+        if not in_memory and is_dask(X):
             model = self._for_workers()
             n_scores = len(self._params())
             example = output(loss_for(max(n_scores, 2)), np.zeros((1, n_scores)))
             return predict_lazily(partial(model._predict, output=output), X, offset, example, self._columns())
-        if type(X) is not np.ndarray and is_query(X):
+        if not in_memory and is_query(X):
             return predict_query(partial(self._predict, output=output), X, self._columns(), offset)
         if offset is not None:
             X, offset = split_named(X, offset=offset)

@@ -61,12 +61,13 @@ def _encode(
             if "factors" in column:
                 from .formulas.terms import term_entries  # here, since formulaic is optional
 
-                own, complaint = term_entries(table, column, start, zero_fill)
+                own, complaint = term_entries(table, column, start, zero_fill, n_threads)
             else:
                 own, complaint = column_entries(table, positions[name], column, start, zero_fill)
             if complaint and warn:
                 warnings.warn(f"Column {name!r} has {complaint}.", UserWarning, stacklevel=2)
-            found += own * bool(ranges[name])
+            if ranges[name]:
+                found += own
         return found
 
     def matrix() -> Array:
@@ -79,22 +80,32 @@ def _encode(
         features = Dense(matrix())
     elif split and sum(len(ranges[name]) for name in numbers) >= MANY_NUMBERS and (levels := entries(others)):
         columns = np.array([term for name in numbers for term in ranges[name]])
-        features = SideBySide(Dense(matrix()), columns, Sparse.of(_csr(levels, n, n_terms, n_threads)))
+        features = SideBySide(Dense(matrix()), columns, _sparse(levels, n, n_terms, n_threads))
     else:
-        X = _csr(entries(schema), n, n_terms, n_threads)
-        features = Sparse(X.data, X.indices, X.indptr, n_terms)
+        features = _sparse(entries(schema), n, n_terms, n_threads)
     features.schema = schema
     return features
 
 
-def _csr(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> sp.csr_array:
+def _sparse(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> Sparse:
     full = [entry for entry in entries if entry.rows is None]
     if len(full) == len(entries):
-        return _full_csr(full, n, n_terms, n_threads)
+        return _one_row(full, n_terms) if n == 1 else Sparse.of(_full_csr(full, n, n_terms, n_threads))
     values, terms, _, rows, _ = zip(*(entry for entry in entries if entry.rows is not None), strict=True)
     data, columns = np.concatenate(values), np.array(terms, np.int32).repeat(list(map(len, rows)))
     X = sp.csr_array((data.astype(float_type(data.dtype), copy=False), (np.concatenate(rows), columns)), (n, n_terms))
-    return X + _full_csr(full, n, n_terms, n_threads) if full else X
+    return Sparse.of(X + _full_csr(full, n, n_terms, n_threads) if full else X)
+
+
+def _one_row(entries: list[Entries], n_terms: int) -> Sparse:
+    """Without SciPy, whose checks take longer than all the rest."""
+    data, indices = [], []
+    for values, terms, codes, _, scale in entries:
+        code = 0 if codes is None else codes.item()
+        if value := values.item(code) * (1.0 if scale is None else scale.item()):
+            data.append(value)
+            indices.append(terms if codes is None else terms.item(code))
+    return Sparse(np.array(data), np.array(indices, np.int32), np.array([0, len(data)], np.int32), n_terms)
 
 
 def _full_csr(entries: list[Entries], n: int, n_terms: int, n_threads: int) -> sp.csr_array:

@@ -9,7 +9,7 @@ from fastlogreg_kernels.checks import float_type
 
 from ..matrices.features import Array
 from .schema import Column, level_name, listed
-from .table import Name, Table
+from .table import Level, Name, Table
 
 
 class Entries(NamedTuple):
@@ -40,8 +40,9 @@ def column_entries(table: Table, j: int, column: Column, start: int, zero_fill: 
     if column["kind"] == "number":
         return number_entries(*table.stored(j), column, start, zero_fill)
     codes, levels, complaint = level_numbers(table, j, column)
-    terms = levels - column["reference"]
-    return [Entries(terms >= 0, start + np.maximum(terms, 0), codes)], complaint
+    first = column["reference"]
+    terms = [start + level - first if level >= first else start for level in levels]
+    return [Entries(np.array([level >= first for level in levels]), np.array(terms), codes)], complaint
 
 
 def number_entries(
@@ -56,15 +57,25 @@ def number_entries(
     return [Entries(np.where(gaps, np.float64(column["mean"]), values), start, rows=rows)], complaint
 
 
-def level_numbers(table: Table, j: int, column: Column) -> tuple[Array, Array, str]:
+def level_numbers(table: Table, j: int, column: Column) -> tuple[Array, list[int], str]:
     """Each row's code, each code's place among the levels or -1, and what to warn of."""
     codes, values, _ = table.codes(j)
-    number = {level_name(level): k for k, level in enumerate(column["levels"])}
-    levels, complaint = np.array([number.get(level_name(value), -1) for value in values], np.int32), ""
-    if (levels[:-1] < 0).any() or (levels[-1] < 0 and codes.min() < 0):
+    levels, complaint = _places(values, column["levels"]), ""
+    if -1 in levels[:-1] or (levels[-1] < 0 and (codes[0] if len(codes) == 1 else codes.min()) < 0):
         occurs = np.zeros(len(values), bool)
         occurs[codes] = True
-        if unseen := [values[k] for k in np.flatnonzero(occurs & (levels < 0))]:
+        if unseen := [values[k] for k in np.flatnonzero(occurs) if levels[k] < 0]:
             names = ["missing" if value is None else value for value in unseen]
             complaint = f"levels unseen in the fit, which contribute nothing: {listed(names)}"
     return codes, levels, complaint
+
+
+def _places(values: list[Any], levels: list[Level]) -> list[int]:
+    """Of each value among the levels, or -1. The last value is None."""
+    if len(values) == 2 and type(values[0]) is str:  # for one row, a search is quicker than naming every level
+        try:
+            return [levels.index(values[0]), len(levels) - 1 if levels[-1] is None else -1]
+        except ValueError:
+            pass
+    place = {level_name(level): k for k, level in enumerate(levels)}
+    return [place.get(level_name(value), -1) for value in values]

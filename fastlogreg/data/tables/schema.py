@@ -209,6 +209,8 @@ def refuse_formula(schema: Schema | None, form: str) -> None:
 
 def input_names(schema: Schema) -> list[Name]:
     """The columns of a table that the schema reads."""
+    if not formula_terms(schema):
+        return list(schema)
     names: list[Name] = []
     for name, column in schema.items():
         names += [own for factor in column["factors"] for own in factor["inputs"]] if "factors" in column else [name]
@@ -219,8 +221,8 @@ def term_ranges(schema: Schema) -> dict[Name, range]:
     """The positions in `coef_` of each column's terms."""
     ranges, start = {}, 0
     for name, column in schema.items():
-        ranges[name] = range(start, start + len(column["levels"]) + (column["kind"] == "number") - column["reference"])
-        start = ranges[name].stop
+        stop = start + len(column["levels"]) + (column["kind"] == "number") - column["reference"]
+        ranges[name], start = range(start, stop), stop
     return ranges
 
 

@@ -32,6 +32,8 @@ class Codes(NamedTuple):
 
 
 def is_table(X: Any) -> bool:
+    if nw.dependencies.is_pandas_dataframe(X):  # the general test is slow beside a prediction for one row
+        return True
     if isinstance(X, np.ndarray) or sp.issparse(X):
         return False
     if nw.dependencies.is_polars_lazyframe(X):
@@ -69,29 +71,31 @@ class Table:
     """Columns by position. Each is factorised at most once."""
 
     source: Any
-    labels: list[Any]
-    shape: tuple[int, int]
+    dtypes: list[Any]
+    sparse: dict[int, Any]  # pandas' sparse arrays of numbers
 
     def __init__(self, X: Any) -> None:
         if isinstance(X, np.ndarray):
-            self.source, self.labels = X, []
+            self.source, labels = X, []
         elif _holds_only_numbers(X):  # a small frame would spend longer in narwhals than in a fit
-            self.source, self.labels = X.to_numpy(), list(X.columns)
+            self.source, labels = X.to_numpy(), list(X.columns)
         else:
             self.source = frame = as_frame(X)
-            self.labels = frame.columns
-        self.given, self.shape = X, self.source.shape
-        if 0 in self.shape:
-            raise ValueError(f"X has {self.shape[0]} sample(s) and {self.shape[1]} feature(s), but needs at least one.")
-        self.names = _names(self.labels) or range(self.shape[1])
-        self.dtypes: list[Any]
-        self.sparse: dict[int, Any] = {}  # pandas' sparse arrays of numbers
+            labels = frame.columns
+        self.given = X
+        self._begin(labels, self.source.shape)
         if isinstance(self.source, np.ndarray):
             self.dtypes = [nw.Float64() if self.source.dtype.kind in "fiub" else nw.Object()] * self.shape[1]
         else:
             self.dtypes = self.source.schema.dtypes()
             if nw.Unknown in map(type, self.dtypes) and nw.dependencies.is_pandas_dataframe(X):
                 self.sparse = _sparse_columns(X)
+
+    def _begin(self, labels: list[Any], shape: tuple[int, int]) -> None:
+        if 0 in shape:
+            raise ValueError(f"X has {shape[0]} sample(s) and {shape[1]} feature(s), but needs at least one.")
+        self.labels, self.shape, self.names = labels, shape, _names(labels) or range(shape[1])
+        self.sparse = {}
         self._codes: dict[int, Codes] = {}
         self._arrays: dict[int, Array] = {}
         self.derived: dict[str, Any] = {}  # the values of a formula's factors, so that each is computed once
@@ -207,7 +211,7 @@ def _sparse_columns(X: Any) -> dict[int, Any]:
 
 def _names(labels: list[Any]) -> Sequence[Name]:
     numbered = all(isinstance(label, Integral) for label in labels)
-    names: list[Name] = [int(label) if numbered else str(label) for label in labels]
+    names: list[Name] = list(map(int if numbered else str, labels))
     if len(set(names)) < len(names):
         raise ValueError("X has two columns of the same name. Rename one.")
     return names

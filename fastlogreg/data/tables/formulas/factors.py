@@ -43,30 +43,42 @@ def input_series(table: Table, j: int, kind: str) -> pd.Series:
     refuse({table.names[j]: number_fault(table, j)})
     numbers = table.numbers(j)
     if kind == "flag":
+        if numbers.dtype != bool and not (np.isin(numbers, (0, 1)) | np.isnan(numbers)).all():
+            raise ValueError(f"Column {table.names[j]!r} must hold True and False, as it did in the fit.")
         return pd.Series(numbers).astype("boolean" if np.isnan(numbers).any() else bool)
     is_long = numbers.dtype.kind in "iu" and max(int(numbers.max()), -int(numbers.min())) > 2**53  # such as an ID
-    return pd.Series(numbers if is_long else numbers.astype(np.float64))
+    return pd.Series(numbers.astype(numbers.dtype if is_long else np.float64), copy=False)
 
 
-def evaluate(factor: Factor, table: Table, learn: bool = False) -> Values:
+def evaluate(factor: Factor, table: Table, n_threads: int = 1, learn: bool = False) -> Values:
     """With `learn`, the factor's state is filled in from these rows."""
     positions = positions_of(table, factor["inputs"])
     if not factor["code"]:
         return Values(table, positions, [], [])
     if learn or factor["name"] not in table.derived:
-        table.derived[factor["name"]] = _evaluate(factor, table, positions, learn)
+        table.derived[factor["name"]] = _evaluate(factor, table, positions, n_threads, learn)
     values = table.derived[factor["name"]]
     return values._replace(table=values.table or table)
 
 
-def _evaluate(factor: Factor, table: Table, positions: list[int], learn: bool) -> Values:
-    kinds = list(factor["inputs"].values())
+def _evaluate(factor: Factor, table: Table, positions: list[int], n_threads: int, learn: bool) -> Values:
+    kinds, n = list(factor["inputs"].values()), table.shape[0]
     inputs = [input_series(table, j, kind) for j, kind in zip(positions, kinds, strict=True)]
-    names, n = {f"_{k}": series for k, series in enumerate(inputs)}, table.shape[0]
+    gaps = np.zeros(n, bool)
+    if not HANDLES_GAPS.search(factor["code"]):  # or else x > 0 would take a gap for False
+        for series in (series for series, kind in zip(inputs, kinds, strict=True) if kind != "text"):
+            gaps |= pd.isna(series.values)
     state = factor["state"] if learn else deepcopy(factor["state"])
-    try:
+
+    def run(inputs: list[pd.Series]) -> Any:
+        names = {f"_{k}": series for k, series in enumerate(inputs)} | {"_n_threads": n_threads}
         with np.errstate(all="ignore"):
-            result = stateful_eval(factor["code"], FUNCTIONS | names, None, state, None)
+            return stateful_eval(factor["code"], FUNCTIONS | names, None, state, None)
+
+    try:
+        if learn and gaps.any():  # one NaN would spoil a mean
+            run([series[~gaps] for series in inputs])
+        result = run(inputs)
         result, first = result if isinstance(result, Categories) else (result, None)
         if first is not None and result is inputs[0] and table.kind(positions[0]) == "category":
             return Values(None, positions, [], first)  # type: ignore[arg-type]  # a table must not refer to itself
@@ -74,40 +86,32 @@ def _evaluate(factor: Factor, table: Table, positions: list[int], learn: bool) -
     except Exception as error:
         message = re.sub(r"\b_(\d+)\b", lambda k: [*factor["inputs"], k[0]][min(int(k[1]), len(kinds))], str(error))
         raise ValueError(f"The formula's {factor['name']} cannot be computed: {message}") from error
-    gaps = np.zeros(n, bool)
-    if not HANDLES_GAPS.search(factor["code"]):  # or else x > 0 would take a gap for False
-        for series in (series for series, kind in zip(inputs, kinds, strict=True) if kind != "text"):
-            gaps |= series.isna().to_numpy()
     if isinstance(columns, pd.Series):
         return Values(Table((columns.mask(gaps) if gaps.any() else columns).to_frame("levels")), [0], [], first or [])
     if not np.isfinite(columns).all():
         gaps |= _undefined_rows(factor, columns, inputs)
-    columns[gaps] = np.nan
+    if gaps.any():
+        columns = np.where(gaps[:, None], np.nan, columns)
     return Values(Table(columns), list(range(columns.shape[1])), fields, [])
 
 
 def _as_columns(result: Any, n: int, categorical: bool) -> tuple[list[str], Any]:
-    """The names of the fields, and a new matrix of numbers or a categorical series."""
+    """The names of the fields, and a matrix of numbers or a categorical series."""
     metadata, result = getattr(result, "__formulaic_metadata__", None), getattr(result, "__wrapped__", result)
-    if isinstance(result, dict | pd.DataFrame):
-        fields, parts = list(result), [result[field] for field in result]
-    elif np.ndim(result) == 2:
-        parts = list(np.asarray(result).T)
-        fields = list(range(1, len(parts) + 1))
-    else:
-        fields, parts = [], [result]
-    if not parts or any(np.shape(part) != (n,) for part in parts):
+    result = pd.DataFrame(result) if isinstance(result, dict) else result
+    if np.shape(result)[:1] != (n,) or np.ndim(result) > 2 - categorical or not np.size(result):
         raise ValueError("it must give a value for each row")
-    if not fields:
-        series = pd.Series(result).reset_index(drop=True)
-        if series.dtype == object:
-            series = series.infer_objects()
-        if series.dtype.kind in "mMc" and not categorical:
-            raise ValueError(f"it gives {series.dtype} values, which are neither numbers nor categories")
-        if categorical or series.dtype.kind == "O" or (metadata and metadata.kind.value == "categorical"):
-            return [], series.astype("category")
-        parts = [series.to_numpy(np.float64, na_value=np.nan)]
-    return list(map(str, fields)), np.array(parts, np.float64).T
+    if np.ndim(result) == 2:
+        matrix = np.asarray(result, np.float64)
+        return list(map(str, getattr(result, "columns", range(1, matrix.shape[1] + 1)))), matrix
+    series = pd.Series(result, copy=False).reset_index(drop=True).infer_objects()
+    if categorical or (metadata and metadata.kind.value == "categorical"):
+        return [], series.astype("category")
+    if series.dtype.kind in "mMc":
+        raise ValueError(f"it gives {series.dtype} values, which are neither numbers nor categories")
+    if series.dtype.kind == "O":
+        return [], series.astype("category")
+    return [], series.to_numpy(np.float64, na_value=np.nan)[:, None]
 
 
 def _undefined_rows(factor: Factor, columns: Array, inputs: list[pd.Series]) -> Array:

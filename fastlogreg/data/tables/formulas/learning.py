@@ -1,6 +1,6 @@
 """Learn a formula's schema in two passes: first what its transforms need, such as knots, and then its levels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -38,6 +38,8 @@ class Sample(NamedTuple):
         return Sample(self.parsed, self.frames + [_thinned(frame, rate) for frame in other.frames], rate)
 
     def table(self) -> Table:
+        if not self.frames:
+            raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
         return Table(_thinned(pd.concat(self.frames), self.rate).reset_index(drop=True))
 
 
@@ -53,21 +55,27 @@ class Levels(NamedTuple):
 
 
 def learn_formula(
-    formula: str, scan: Scan, missing: str, unpenalised: Callable[[Name], bool], intercept: bool
+    formula: str,
+    data: tuple[Table, Array] | Scan,
+    missing: str,
+    unpenalised: Callable[[Name], bool],
+    intercept: bool,
+    n_threads: int,
 ) -> Schema:
-    """A settled schema, with an entry for each of the formula's terms."""
-    sample = scan(partial(_sample, formula))
-    if sample is None:
+    """A settled schema, with an entry for each of the formula's terms. `data` is a table and its weights, or parts."""
+    scan: Scan = data if callable(data) else lambda task: task(*data)
+    if not callable(data) and data[1].all():  # the table itself then keeps the values, for the steps that follow
+        parsed, table = parse(formula, tuple(data[0].names)), data[0]
+    elif (sample := scan(partial(_sample, formula))) is None:
         raise ValueError("X has no rows.")
-    terms, expressions, has_intercept = sample.parsed
+    else:
+        parsed, table = sample.parsed, sample.table()
+    terms, expressions, has_intercept = parsed
     if intercept and not has_intercept:
         raise ValueError("The formula removes the intercept, so it needs fit_intercept=False too.")
-    table = sample.table() if sample.frames else None
-    if table is None and any(expression.code for expression in expressions.values()):
-        raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
     factors, firsts = {}, {}
     for name, expression in expressions.items():
-        factors[name], firsts[name] = _learnt(name, expression, table)
+        factors[name], firsts[name] = _learnt(name, expression, table, n_threads)
     levels = scan(partial(_levels, terms, factors, missing))
     settle({name: own[0] for name, own in levels.factors.items()})
     for name, factor in factors.items():
@@ -89,10 +97,17 @@ def _is_column(factor: Factor) -> bool:
 
 def _sample(formula: str, table: Table, weight: Array) -> Sample:
     parsed = parse(formula, tuple(table.names))
-    names = {name: table.names.index(name) for own in parsed.factors.values() if own.code for name in own.inputs}
-    frame = pd.DataFrame({name: input_series(table, j, input_type(table, j)) for name, j in names.items()}, copy=False)
-    frame = frame[weight > 0] if names and len(weight) else frame
+    names = [name for own in parsed.factors.values() if own.code for name in own.inputs]
+    frame = _inputs(table, names or next(iter(parsed.factors.values())).inputs)  # a table needs a column
+    frame = frame[weight > 0] if len(weight) else frame
     return Sample(parsed, [frame.set_axis(np.random.default_rng(len(frame)).random(len(frame)))] * bool(len(frame)))
+
+
+def _inputs(table: Table, names: Iterable[str]) -> pd.DataFrame:
+    positions = {name: table.names.index(name) for name in names}
+    return pd.DataFrame(
+        {name: input_series(table, j, input_type(table, j)) for name, j in positions.items()}, copy=False
+    )
 
 
 def _thinned(frame: pd.DataFrame, rate: float) -> pd.DataFrame:
@@ -105,17 +120,17 @@ def _thinned(frame: pd.DataFrame, rate: float) -> pd.DataFrame:
     return frame[kept]
 
 
-def _learnt(name: str, expression: Expression, sample: Table | None) -> tuple[Factor, list[Any]]:
+def _learnt(name: str, expression: Expression, sample: Table, n_threads: int) -> tuple[Factor, list[Any]]:
     """A factor that lacks only its columns, and the levels that it puts first."""
     inputs = dict.fromkeys(expression.inputs, "other")
     factor = Factor(name=name, code=expression.code, inputs=inputs, state={}, fields=[], columns=[], sums_to_one=False)
-    if not expression.code or sample is None:
+    if not expression.code:
         return factor, []
     inputs.update({name: input_type(sample, sample.names.index(name)) for name in inputs})
     if expression.learns:
-        evaluate(factor, sample, learn=True)
+        evaluate(factor, sample, n_threads, learn=True)
         factor["state"] = _built_in(factor["state"])
-    probe = sample.given[list(inputs)].iloc[:: 1 + sample.shape[0] // PROBE_ROWS]
+    probe = _inputs(sample, inputs).iloc[:: 1 + sample.shape[0] // PROBE_ROWS]
     values = evaluate(factor, Table(probe))
     _check_rowwise(factor, probe, values)
     if values.fields:

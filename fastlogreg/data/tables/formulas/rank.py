@@ -7,12 +7,12 @@ these are the cells with a reference level, as under R's treatment contrasts. Wi
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from fractions import Fraction
 from typing import Any
 
 from ..schema import Factor
 
 Cell = list[int]
+PRIME = 2**61 - 1
 
 
 class Span:
@@ -56,18 +56,19 @@ def _parts(factors: list[Factor], cell: Cell) -> tuple[frozenset[Any], dict[str,
 
 
 class _Basis:
-    """Gaussian elimination on sparse vectors, in exact arithmetic."""
+    """Gaussian elimination on sparse vectors, exactly: modulo a large prime."""
 
     def __init__(self) -> None:
         self.index: dict[Hashable, int] = {}
-        self.pivots: dict[int, dict[int, Fraction]] = {}
+        self.pivots: dict[int, dict[int, int]] = {}  # by their last entry, which is 1
 
     def extend(self, ones: Iterable[Hashable]) -> bool:
         """Add the vector that has ones at these keys, and say whether it was independent of those before."""
-        vector = {self.index.setdefault(key, len(self.index)): Fraction(1) for key in ones}
+        vector = {self.index.setdefault(key, len(self.index)): 1 for key in ones}
         while vector and (pivot := self.pivots.get(last := max(vector))):
-            ratio = vector[last] / pivot[last]
-            vector = {k: own for k in vector | pivot if (own := vector.get(k, 0) - ratio * pivot.get(k, 0))}
+            ratio = vector[last]
+            vector = {k: own for k in vector | pivot if (own := (vector.get(k, 0) - ratio * pivot.get(k, 0)) % PRIME)}
         if vector:
-            self.pivots[last] = vector
+            inverse = pow(vector[last], -1, PRIME)
+            self.pivots[last] = {k: own * inverse % PRIME for k, own in vector.items()}
         return bool(vector)

@@ -28,23 +28,37 @@ def choices(factor: Factor) -> list[str]:
 
 
 def combinations(codes: list[Array], sizes: list[int]) -> tuple[Array, Array]:
-    """The distinct rows of these columns of codes, and which of them each row is. A code of -1 is its column's last."""
-    numbers, distinct = pd.factorize(np.ravel_multi_index(codes, sizes, mode="wrap"))
-    return np.transpose(np.unravel_index(distinct, sizes)), numbers
+    """The distinct rows of these columns of codes, and which of them each row is. Codes start at -1."""
+    if prod(sizes) >= 2**63:
+        raise ValueError("An interaction in the formula has too many combinations of levels.")
+    cells = np.add(codes[0], 1, dtype=np.intp)
+    for own, size in zip(codes[1:], sizes[1:], strict=True):
+        cells *= size
+        cells += own
+        cells += 1
+    if prod(sizes) > len(cells):
+        numbers, distinct = pd.factorize(cells)
+    else:
+        seen = np.zeros(prod(sizes), bool)
+        seen[cells] = True
+        distinct, numbers = np.flatnonzero(seen), (seen.cumsum() - 1).take(cells)
+    return np.transpose(np.unravel_index(distinct, sizes)) - 1, numbers
 
 
-def term_entries(table: Table, column: Column, start: int, zero_fill: bool) -> tuple[list[Entries], str]:
+def term_entries(
+    table: Table, column: Column, start: int, zero_fill: bool, n_threads: int
+) -> tuple[list[Entries], str]:
     """As `column_entries`, for a column that has factors."""
     factors = column["factors"]
     if column["kind"] != "product":
-        values = evaluate(factors[0], table)
+        values = evaluate(factors[0], table, n_threads)
         return column_entries(values.table, values.columns[0], column, start, zero_fill)
     levels, fields, complaints = {}, {}, []
     for k, factor in enumerate(factors):
-        values = evaluate(factor, table)
+        values = evaluate(factor, table, n_threads)
         if is_categorical(factor):
             codes, numbers, complaint = level_numbers(values.table, values.columns[0], factor["columns"][0])
-            levels[k] = codes, numbers
+            levels[k] = codes, np.array(numbers)
         else:
             fields[k], complaint = _fields(values.table, values.columns, factor)
         complaints.append(complaint)
@@ -55,8 +69,8 @@ def term_entries(table: Table, column: Column, start: int, zero_fill: bool) -> t
 
     distinct, rows = combinations([codes for codes, _ in levels.values()], [len(own) for _, own in levels.values()])
     cells: Any = np.zeros((len(distinct), len(factors)), np.intp)
-    for own, (k, (_, numbers)) in zip(distinct.T, levels.items(), strict=True):
-        cells[:, k] = numbers[own]
+    for own, (k, (_, places)) in zip(distinct.T, levels.items(), strict=True):
+        cells[:, k] = places[own]
     entries = []
     for choice in product(*(range(len(own)) for own in fields.values())):
         cells[:, list(fields)] = choice
