@@ -1,4 +1,4 @@
-"""A fit and its summary, against statsmodels' `Logit` and `MNLogit` if it is installed."""
+"""A fit, its summary and the summary's methods, against statsmodels if it is installed."""
 
 from importlib.util import find_spec
 
@@ -36,4 +36,45 @@ def main(source):
     compare(source, 100_000, 20, 5, 10)
 
 
-PARTS = [main]
+def after_the_fit(source):
+    """Each call that statsmodels also has. Its results are cached, so each of its calls starts from fresh ones."""
+    if not find_spec("statsmodels"):
+        return
+    import statsmodels.api as sm
+    from statsmodels.stats.outliers_influence import variance_inflation_factor
+
+    X, y = source.draw(make_data, n=1_000_000, d=15, n_classes=2)
+    ours, design = LogisticRegression(C=np.inf).fit(X, y).summary(X, y), sm.add_constant(X)
+    logit = sm.Logit(y, design).fit(ours.coef, disp=0)
+    glm = sm.GLM(y, design, sm.families.Binomial()).fit(ours.coef)
+
+    def fresh(results):
+        results._cache.clear()
+        return results
+
+    def prediction():
+        found = logit.get_prediction(design)
+        return found.conf_int(), found.se
+
+    calls = {
+        "predict": (lambda: ours.predict(X).std_err, lambda: prediction()[1]),
+        "marginal_effects": (lambda: ours.marginal_effects(X).std_err, lambda: logit.get_margeff().margeff_se),
+        "influence": (
+            lambda: ours.influence(X, y).cooks_distance,
+            lambda: fresh(glm).get_influence().cooks_distance[0],
+        ),
+        "residuals": (lambda: ours.residuals(X, y), lambda: fresh(logit).resid_dev),
+        "variance_inflation": (
+            lambda: ours.variance_inflation(X).vif,
+            lambda: [variance_inflation_factor(design, j) for j in range(1, design.shape[1])],
+        ),
+        "compare": (lambda: ours.compare().statistic, lambda: fresh(logit).llr),
+    }
+    for name, (own, peer) in calls.items():
+        (seconds, found), (theirs, expected) = timed(own, 3), timed(peer)
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-12)
+        line = f"{name}, {len(y):,} x {X.shape[1]}: {seconds:.3f} s"
+        print(f"{line}, statsmodels {theirs:.2f} s: {theirs / seconds:.1f}x (floor 10x)")
+
+
+PARTS = [main, after_the_fit]

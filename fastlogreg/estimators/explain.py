@@ -12,9 +12,10 @@ from ..data import Array, Features
 from ..data.inputs import refuse_non_finite
 from ..data.matrices.dense import Dense
 from ..data.partitions.dask import is_dask
+from ..data.partitions.queries import is_query
 from ..data.tables.table import as_frame, is_table
 from ..inference import figures
-from ..inference.columns import column_terms, reference_levels
+from ..inference.columns import entries, owners, reference_levels
 
 if TYPE_CHECKING:
     from .base import LinearClassifier
@@ -33,7 +34,7 @@ class ExplainMixin:
         check_is_fitted(model, "coef_")
         coef, references = np.roll(model._params(), 1, axis=1), reference_levels(model._schema)
         terms = ["intercept", *model.term_names_]
-        columns = ["", *(name for name, own in column_terms(model._schema, model._n_terms).items() for _ in own)]
+        columns = ["", *(name for name, (_, own) in entries(model._schema, model._n_terms).items() for _ in own)]
         if not model.fit_intercept and not coef[:, 0].any():
             coef, terms, columns = coef[:, 1:], terms[1:], columns[1:]
         axes: dict[str, Sequence[Any]] = {"class": model._classes().tolist()} if len(coef) > 1 else {}
@@ -47,29 +48,28 @@ class ExplainMixin:
         """Each column's part in each row's score. With `intercept_` and any offset, they add up to the score.
 
         A table gives a table of its own library, and an array or a sparse matrix gives the like. If multinomial, the
-        result is a dict of these by class.
+        result is a dict of these by class. A formula's interaction has a column of its own, such as "age:plan".
 
         Given some `baseline` rows, the parts are measured from their averages there, and add up to the score less the
         average score. Reason codes need that, since the parts themselves depend on each column's zero.
         """
         model = cast("LinearClassifier", self)
-        if is_dask(X) or is_dask(baseline):
+        if any(is_dask(rows) or is_query(rows) for rows in (X, baseline)):
             raise ValueError("contributions needs rows in memory. Pass one partition at a time.")
         features = model._known_features(X)
-        columns, coefs = column_terms(model._schema, model._n_terms), model._params()[:, :-1]
-        owners = np.repeat(np.arange(len(columns)), [len(terms) for terms in columns.values()])
+        (columns, numbers), coefs = owners(model._schema, model._n_terms), model._params()[:, :-1]
         matrix, results = _matrix(features), []
         means = None if baseline is None else _matrix(model._known_features(baseline)).mean(axis=0, dtype=np.float64)
         for coef in coefs:
-            if np.array_equal(owners, np.arange(len(columns))):
+            if np.array_equal(numbers, np.arange(len(columns))):
                 parts = matrix * coef
             else:
-                parts = matrix @ sp.csr_array((coef, (np.arange(len(coef)), owners)), (len(coef), len(columns)))
+                parts = matrix @ sp.csr_array((coef, (np.arange(len(coef)), numbers)), (len(coef), len(columns)))
             if sp.issparse(parts):
                 parts = parts.tocsr() if sp.issparse(X) and means is None else parts.toarray()
             if means is not None:
-                parts -= np.bincount(owners, means * coef, len(columns))
-            results.append(_like(X, parts, list(columns)))
+                parts -= np.bincount(numbers, means * coef, len(columns))
+            results.append(_like(X, parts, columns))
         return results[0] if len(coefs) == 1 else dict(zip(model._classes().tolist(), results, strict=True))
 
 

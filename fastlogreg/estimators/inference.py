@@ -11,18 +11,22 @@ from sklearn.utils.validation import check_is_fitted
 from fastlogreg_kernels.threads import thread_count
 
 from ..data import Array, Dataset
+from ..data.arguments import label_for, split_named
 from ..data.dataset import combine
-from ..data.inputs import as_dataset, as_offsets, as_weights
+from ..data.inputs import Classes, as_dataset, as_offsets, as_weights
+from ..data.memory import MemoryDataset
 from ..data.partitions.chunks import Chunks
-from ..data.partitions.dask import DaskPartitions, is_dask
-from ..data.partitions.partitioned import as_partitioned
-from ..data.partitions.reading import Chunk, ChunkReader
+from ..data.partitions.dask import is_dask
+from ..data.partitions.partitioned import Source, as_partitioned
+from ..data.partitions.queries import is_query, source_of
+from ..data.partitions.reading import Chunk
 from ..data.tables.gaps import to_mean_filled
+from ..data.tables.table import as_frame, is_table, to_numpy
 from ..inference import likelihood
 from ..inference import profile as firth_profile
-from ..inference.effects import Rows
 from ..inference.questions import quietly
-from ..inference.request import OTHER_DATA, FitRecord, Request, check_fit, check_totals
+from ..inference.request import NAME_GROUPS, OTHER_DATA, FitRecord, Request, check_fit, check_totals
+from ..inference.rows import Rows
 from ..inference.summary import Summary
 from .base import LinearClassifier
 
@@ -57,8 +61,8 @@ class InferenceMixin(LinearClassifier):
             What the weights mean. It is required if there are any.
         cov_type : "classical", "HC0", "HC1", "cluster" or None
             None means "cluster" with `groups`, "HC0" with sampling weights, and otherwise "classical".
-        groups : array or None
-            Each row's cluster.
+        groups : array, str or None
+            Each row's cluster, or the name of the column of X that holds it. Unless X is in memory, it must be a name.
         alpha : float
             Intervals cover 1 - alpha.
         base_class : label or None
@@ -71,6 +75,7 @@ class InferenceMixin(LinearClassifier):
         if (record := getattr(self, "_record", None)) is None:
             raise ValueError("summary needs a model that was fitted to two classes or more, and not set by hand.")
         check_fit(record, self.converged_, self.coef_.shape)
+        groups = self._clusters(X, y, sample_weight, offset, groups)
         request = Request.checked(
             cov_type, weight_type, groups, alpha, base_class, profile, self.classes_, record["firth"]
         )
@@ -90,54 +95,108 @@ class InferenceMixin(LinearClassifier):
         check_totals(data, self._record)
         return data
 
-    def _rows(self, X: Any, sample_weight: Any, offset: Any) -> Rows:
-        """Any rows in memory, encoded as those of the fit were."""
-        if is_dask(X) or _is_chunks(X):
-            raise ValueError("Figures for each row need X in memory. Pass one chunk or partition at a time.")
-        self._check_offset(offset)
-        features = self._known_features(X, self._encoded)
-        n = features.shape[0]
-        offsets = as_offsets(offset, n, len(self.classes_))
-        return Rows(features, as_weights(sample_weight, n), offsets, thread_count(self.n_threads))
-
-    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any:
-        """The sum of the task's results over X, which may be chunks or a Dask collection. None if it has no rows."""
-        if is_dask(X):
-            partitions = DaskPartitions(X, 0, sample_weight, offset)  # which wants a y
-            return partitions.sum(lambda chunk: chunk, partial(_run, task, self._for_workers(), None))
-        if not _is_chunks(X):
-            return task(self._rows(X, sample_weight, offset))
-        if sample_weight is not None or np.ndim(offset):
-            raise ValueError("X is chunks, which must hold any weights and offsets themselves.")
-        total: list[Any] = []
-        for result in ChunkReader(X).read(partial(_run, task, self, offset)):
-            total = [combine([*total, result])]
-        return total[0] if total else None
-
     def _summary_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
         """The input as a dataset with the columns of the fit, and its classes."""
         n_threads = thread_count(self.n_threads)
-        if y is not None and not is_dask(X):
-            return as_dataset(self._known_features(X, self._encoded), y, sample_weight, offset, None, n_threads)
-        if not is_dask(X) and (hasattr(X, "shape") or sample_weight is not None or offset is not None):
-            raise ValueError("summary needs y, unless X is chunks, which then hold any weights and offsets too.")
-        source = DaskPartitions(X, y, sample_weight, offset) if is_dask(X) else Chunks(X, n_threads)
-        data, classes = as_partitioned(source, None, self.missing, lambda found: self._schema or found, n_threads)
-        if data.features.shape[1] != self.coef_.shape[1]:
-            raise ValueError(OTHER_DATA.format(f"there are {data.features.shape[1]} terms, not {self.coef_.shape[1]}"))
-        return data, classes
+        if source := self._source(X, self._columns(), self._label(X, y), sample_weight, offset):
+            data, classes = as_partitioned(
+                source, None, self.missing, lambda found: self._schema or found, n_threads, self.cache_size
+            )
+            if (width := data.features.shape[1]) != self._n_terms:
+                raise ValueError(OTHER_DATA.format(f"there are {width} terms, not {self._n_terms}"))
+            return data, classes
+        if (y := self._label(X, y)) is None:
+            raise ValueError("summary needs y, unless X is chunks or a formula has a left side.")
+        X, y, sample_weight, offset = split_named(X, y=y, sample_weight=sample_weight, offset=offset)
+        return as_dataset(self._known_features(X, self._encoded), y, sample_weight, offset, None, n_threads)
+
+    def _label(self, X: Any, y: Any) -> Any:
+        return y if _is_chunks(X) else label_for(self.formula, y)
+
+    def _source(self, X: Any, columns: list[Any] | None, y: Any, sample_weight: Any, offset: Any) -> Source | None:
+        """None if X is in memory."""
+        n_threads = thread_count(self.n_threads)
+        if is_query(X) or is_dask(X):
+            return source_of(X, columns, n_threads, y=y, sample_weight=sample_weight, offset=offset)
+        if not _is_chunks(X):
+            return None
+        if any(value is not None for value in (y, sample_weight, offset)):
+            raise ValueError("X is chunks, which must hold y, and any weights and offsets, themselves.")
+        return Chunks(X, n_threads)
+
+    def _clusters(self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any) -> Any:
+        """`groups` as values or, if it names a column of partitions, as a `clusters.Scan`."""
+        if not isinstance(groups, str):
+            if is_dask(groups):
+                raise ValueError(NAME_GROUPS)
+            return groups
+        columns = list(dict.fromkeys([*(self._columns() or ()), groups]))
+        if (source := self._source(X, columns, self._label(X, y), sample_weight, offset)) is None:
+            return _column(X, groups)
+        return lambda task: _sum(source, partial(_with_clusters, task, self._for_workers(), groups))
+
+    def _rows(self, X: Any, sample_weight: Any, offset: Any) -> Rows:
+        if is_query(X) or is_dask(X) or _is_chunks(X):
+            raise ValueError("Figures for each row need X in memory. Pass one chunk or partition at a time.")
+        self._check_offset(offset)
+        _, sample_weight, offset = split_named(X, sample_weight=sample_weight, offset=offset)
+        encode = partial(self._known_features, encoder=self._encoded)
+        n = (features := encode(X)).shape[0]
+        weight, offset = as_weights(sample_weight, n), as_offsets(offset, n, len(self.classes_))
+        return Rows(features, weight, offset, thread_count(self.n_threads), X, encode)
+
+    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any:
+        """The sum of the task's results over X, in memory or not. None if it has no rows."""
+        if _is_chunks(X) and np.isscalar(offset) and not isinstance(offset, str):
+            source, common = self._source(X, None, None, sample_weight, None), offset
+        else:
+            # A source wants a y, so it gets one that is read anyway, or a constant.
+            columns, common = self._columns(), None
+            y = columns[0] if columns and is_query(X) else 0 if is_dask(X) else None
+            source = self._source(X, columns, y, sample_weight, offset)
+        if source is None:
+            return task(self._rows(X, sample_weight, offset))
+        return _sum(source, partial(_on_rows, task, copy(self).set_params(n_threads=source.n_threads), common))
 
 
-def _run(task: Callable[[Rows], Any], model: InferenceMixin, offset: Any, chunk: Chunk) -> Any:
+def _sum(source: Source, task: Callable[[Chunk], Any]) -> Any:
+    if not isinstance(source, Chunks):
+        return source.sum(lambda chunk: chunk, task)
+    total: list[Any] = []
+    for result in source.reader.read(task):
+        total = [combine([*total, result])]
+    return total[0] if total else None
+
+
+def _on_rows(task: Callable[[Rows], Any], model: InferenceMixin, offset: Any, chunk: Chunk) -> Any:
     with np.errstate(all="ignore"):
         return task(model._rows(chunk.X, chunk.sample_weight, chunk.offset if offset is None else offset))
+
+
+def _with_clusters(task: Callable[[MemoryDataset, Any], Any], model: InferenceMixin, name: str, chunk: Chunk) -> Any:
+    groups, rows = (
+        _column(chunk.X, name),
+        model._rows(chunk.X, chunk.sample_weight, 0 if chunk.offset is None else chunk.offset),
+    )
+    # A label that is no class has no weight, so it may take any number.
+    codes = model.classes_.searchsorted(model._labels(chunk.y, len(groups))).clip(0, len(model.classes_) - 1)
+    encoded = Classes(model.classes_).encode(codes, rows.weight, rows.offset)
+    with np.errstate(all="ignore"):
+        return task(MemoryDataset(rows.features, *encoded, model._record["class_totals"], 1), groups)
+
+
+def _column(X: Any, name: str) -> Array:
+    if not is_table(X) or name not in (frame := as_frame(X)).columns:
+        raise ValueError(f"groups names {name!r}, but X is not a table with such a column.")
+    return to_numpy(frame.get_column(name).to_native())
 
 
 def _is_chunks(X: Any) -> bool:
     """Rather than rows, which may also come as a list."""
     if not isinstance(X, list | tuple):
-        return not hasattr(X, "shape") and (callable(X) or hasattr(X, "__next__"))
-    first = X[0] if X else ()
+        in_memory = hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, Mapping) or X is None
+        return not (is_query(X) or in_memory)
+    first = X[0] if X else ((), ())
     if isinstance(first, Mapping):
         return {"X", "y"} <= first.keys() and np.ndim(first["y"]) > 0
     return isinstance(first, list | tuple) and len(first) == 2 and np.ndim(first[1]) > 0

@@ -1,82 +1,144 @@
-"""Average marginal effects, as sums over rows of the effects and of their gradients in the coefficients."""
+"""Average marginal effects, as sums over rows of the effects and of their gradients in the coefficients.
 
+A column that is a term, or a set of levels, of its own only shifts the scores. One that a formula computes with is
+changed in the table, which is then encoded again.
+"""
+
+import re
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from ..data import Array, Features
 from ..data.dataset import combine, transposed_product
 from ..data.inputs import refuse_non_finite
-from ..data.tables.schema import column_name, number_column
-from .columns import column_terms
+from ..data.tables.schema import Column, Schema, column_name, input_names, number_column, term_names
+from ..data.tables.table import Table, as_frame
+from .columns import entries
 from .estimate import Coefficients
 from .limit import offsets_for, ruled_out, scores_of
-from .rows import BLOCK_VALUES, jacobian
+from .rank import COLLINEAR, CONSTANT, NO_TERMS, SEPARATED
+from .rows import BLOCK_VALUES, Rows, jacobian
 
-
-class Switch(NamedTuple):
-    """Settings that some terms take in every row. Each but the first is compared with the first."""
-
-    terms: Array
-    values: Array  # by setting and term
-    named: Array  # the term that stands for each comparison
-
-
-class Plan(NamedTuple):
-    slopes: Array  # the terms whose effect is a derivative
-    switches: list[Switch]
-
-    @property
-    def terms(self) -> Array:
-        """Of the effects, in the order in which they are summed."""
-        return np.concatenate([self.slopes, *(switch.named for switch in self.switches)])
+AS_GIVEN = np.empty((1, 0))  # one setting, of no terms
+NOT_SMOOTH = "not smooth"
+STEP = 1e-5  # of a number's size: near the cube root of float64's precision, as suits a difference of second order
 
 
 class Sums(NamedTuple):
     effects: Array  # by effect and class
     gradients: Array  # by effect and class, and then laid out like `params`
+    jumps: Array  # like `effects`: the second differences of a numerical derivative, which a smooth one hardly has
 
 
-class Rows(NamedTuple):
-    features: Features
-    weight: Array  # empty if every row counts once
-    offset: Array
-    n_threads: int
+class Part(NamedTuple):
+    """Some effects, and how to sum them."""
+
+    names: list[str]
+    terms: list[str]  # for each, the term whose mark it shares, if the model has that
+    is_slope: bool
+    sums: Callable[[Coefficients, Rows], Sums]
 
 
-def plan_for(fitted: Coefficients, discrete: Collection[str]) -> Plan:
-    n_terms, slopes, switches = fitted.theta.shape[1] - 1, [], []
+def plan_for(fitted: Coefficients, discrete: Collection[str]) -> tuple[list[Part], Array]:
+    """Also returns the order that puts the effects in that of the columns."""
+    n_terms = fitted.theta.shape[1] - 1
     schema = fitted.schema or dict.fromkeys(range(n_terms), number_column())
-    numbers = [column_name(name) for name, column in schema.items() if column["kind"] == "number"]
-    if unknown := [name for name in discrete if name not in numbers]:
-        raise ValueError(f"discrete names {unknown[0]!r}, which is not one of the model's columns of numbers.")
-    for column, (name, own) in zip(schema.values(), column_terms(schema, n_terms).items(), strict=True):
-        terms = np.array(own, np.intp)
-        if column["kind"] != "number":
-            values = np.eye(len(column["levels"]))[:, column["reference"] :]
-            switches += [Switch(terms, values, terms[not column["reference"] :])] * (len(values) > 1)
+    names, inputs = term_names(schema, n_terms), list(map(column_name, input_names(schema)))
+    if unknown := [name for name in discrete if name not in inputs]:
+        raise ValueError(f"discrete names {unknown[0]!r}, which is not one of the model's columns.")
+    computed = input_names({name: column for name, column in schema.items() if "factors" in column})
+    parts = [(str(name), _computed_part(schema, str(name), name in discrete)) for name in computed]
+    slopes = {}
+    for column, (name, (_, own)) in zip(schema.values(), entries(schema, n_terms).items(), strict=True):
+        if "factors" in column or name in computed:
             continue
-        if name in discrete:
-            switches.append(Switch(terms, np.eye(2, len(terms), -1), terms[:1]))
+        terms, switches = np.array(own, np.intp), []
+        if column["kind"] != "number":
+            switches.append((np.eye(len(column["levels"]))[:, column["reference"] :], terms[not column["reference"] :]))
+        elif name in discrete:
+            switches.append((np.eye(2, len(terms), -1), terms[:1]))
         else:
-            slopes.append(terms[0])
-        if column["levels"]:
-            switches.append(Switch(terms, np.array([[column["mean"], 0], [column["mean"], 1]]), terms[1:]))
-    return Plan(np.array(slopes, np.intp), switches)
+            slopes[name] = terms[0]
+        if column["kind"] == "number" and column["levels"]:
+            switches.append((np.array([[column["mean"], 0], [column["mean"], 1]]), terms[1:]))
+        for values, named in switches:
+            parts.append((name, Part(list(names[named]), list(names[named]), False, partial(_switch, terms, values))))
+    plan = [Part(list(slopes), list(slopes), True, partial(_slopes, np.array(list(slopes.values()), np.intp)))]
+    position = {name: j for j, name in enumerate(inputs)}
+    columns = [*slopes, *(name for name, part in parts for _ in part.names)]
+    plan += [part for _, part in parts]
+    return [part for part in plan if part.names], np.argsort([position[name] for name in columns], kind="stable")
 
 
-def summed_effects(fitted: Coefficients, plan: Plan, rows: Rows) -> tuple[float, Sums]:
+def _computed_part(schema: Schema, name: str, discrete: bool) -> Part:
+    factors = [own for column in schema.values() for own in column.get("factors", ()) if name in own["inputs"]]
+    # Those whose values are the column's own, as they stand or under C().
+    direct = [(own["name"], own["columns"][0]) for own in factors if re.match(r"$|C\(_0[,)]", own["code"])]
+    kinds = {own["inputs"][name] for own in factors}
+    for label, column in [(name, schema.get(name, number_column())), *direct]:
+        if column["kind"] in ("category", "text"):
+            levels = [np.nan if level is None and "number" in kinds else level for level in column["levels"]]
+            return Part(_level_names(name, column), _level_names(label, column), False, partial(_levels, name, levels))
+    if discrete or "flag" in kinds:
+        return Part([name], [name], False, partial(_levels, name, [0, 1]))
+    if "text" in kinds or any(own["code"] and own["inputs"][name] == "other" for own in factors):
+        return Part([], [], False, partial(_levels, name, []))  # such as a date, of which the fit knows no levels
+    return Part([name], [name], True, partial(_derivative, name))
+
+
+def _level_names(name: str, column: Column) -> list[str]:
+    return list(term_names({name: column | {"reference": True}}, 0))
+
+
+def summed_effects(fitted: Coefficients, plan: list[Part], rows: Rows) -> tuple[float, Sums]:
     """Also returns the total weight."""
-    parts = [_slopes(fitted, plan.slopes, rows)]
-    for switch in plan.switches:
-        parts.append(Sums(*(sums[1:] - sums[0] for sums in _at_settings(fitted, switch.terms, switch.values, rows))))
     total = float(rows.weight.sum()) if len(rows.weight) else rows.features.shape[0]
-    return total, Sums(*map(np.concatenate, zip(*parts, strict=True)))
+    return total, _stacked([part.sums(fitted, rows) for part in plan])
 
 
-def _slopes(fitted: Coefficients, terms: Array, rows: Rows) -> Sums:
+def _stacked(parts: list[Sums]) -> Sums:
+    return Sums(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _against_first(sums: Sums) -> Sums:
+    return Sums(*(own[1:] - own[0] for own in sums))
+
+
+def _switch(terms: Array, values: Array, fitted: Coefficients, rows: Rows) -> Sums:
+    return _against_first(_probabilities(fitted, rows, terms, values))
+
+
+def _levels(name: str, levels: list[Any], fitted: Coefficients, rows: Rows) -> Sums:
+    values = (nw.lit(level, nw.String() if level is None else None) for level in levels)
+    return _against_first(_stacked([_probabilities(fitted, _changed(rows, name, value)) for value in values]))
+
+
+def _derivative(name: str, fitted: Coefficients, rows: Rows) -> Sums:
+    """From three points on one side, which stay within the range of the column, as a root or a logarithm needs."""
+    table = Table(rows.X)
+    x = table.numbers(table.names.index(name)).astype(np.float64)
+    top = np.fmax.reduce(x)
+    spread = np.nan_to_num(top - np.fmin.reduce(x)) or 1.0
+    step = np.maximum(
+        STEP * np.where(x == 0, spread, np.clip(np.abs(x), STEP * spread, spread)), 4 * np.spacing(abs(x))
+    )
+    step = np.nan_to_num(x + np.where(x + 2 * step > top, -step, step) - x, nan=1.0)
+    rows = rows._replace(weight=rows.weight / step if len(rows.weight) else 1 / step)
+    moved = (nw.new_series(name, x + k * step, backend=as_frame(rows.X).implementation) for k in (1, 2))
+    points = _stacked([_probabilities(fitted, own) for own in (rows, *(_changed(rows, name, to) for to in moved))])
+    effects, gradients, _ = (2 * own[:1] - own[1:] / 2 for own in _against_first(points))
+    return Sums(effects, gradients, np.diff(points.effects, 2, axis=0))
+
+
+def _changed(rows: Rows, name: str, values: Any) -> Rows:
+    return rows._replace(features=rows.encode(as_frame(rows.X).with_columns(values.alias(name)).to_native()))
+
+
+def _slopes(terms: Array, fitted: Coefficients, rows: Rows) -> Sums:
     loss, n_scores = fitted.loss, len(fitted.theta)
 
     def derivatives(proba: Array) -> tuple[Array, Array]:
@@ -84,14 +146,14 @@ def _slopes(fitted: Coefficients, terms: Array, rows: Rows) -> Sums:
         second = first[:, :, None] * (np.eye(n_scores) - p[:, None])[..., None] - p[..., None, None] * first[:, None]
         return first, second
 
-    first, second = _sum(fitted, np.empty(0, np.intp), np.empty((1, 0)), rows, derivatives, n_scores**3)
+    first, second = _sum(fitted, NO_TERMS, AS_GIVEN, rows, derivatives, n_scores**3)
     coef = fitted.to_params(fitted.theta)[:, terms]
     gradients = np.tensordot(coef, second, (0, 1))
     gradients[range(len(terms)), :, :, terms] += first
-    return Sums((first @ coef).T, gradients)
+    return Sums((first @ coef).T, gradients, np.zeros((len(terms), n_scores)))
 
 
-def _at_settings(fitted: Coefficients, terms: Array, values: Array, rows: Rows) -> Sums:
+def _probabilities(fitted: Coefficients, rows: Rows, terms: Array = NO_TERMS, values: Array = AS_GIVEN) -> Sums:
     """Of the probabilities, when these terms take each line of `values` in every row."""
     loss, n_scores = fitted.loss, len(fitted.theta)
 
@@ -101,7 +163,7 @@ def _at_settings(fitted: Coefficients, terms: Array, values: Array, rows: Rows) 
 
     totals, gradients = _sum(fitted, terms, values, rows, derivatives, len(values) * n_scores**2)
     gradients[..., terms] = gradients[..., -1:] * values[:, None, None]
-    return Sums(totals, gradients)
+    return Sums(totals, gradients, np.zeros(totals.shape))
 
 
 def _sum(
@@ -145,8 +207,18 @@ def _sum_blocks(
     return total, products.reshape(*shape, -1)
 
 
-def average_effects(fitted: Coefficients, total: float, sums: Sums) -> tuple[Array, Array]:
-    """The effects and their standard errors by the delta method, each by class and effect."""
+def average_effects(
+    fitted: Coefficients, plan: list[Part], total: float, sums: Sums, term_marks: dict[str, str]
+) -> tuple[Array, Array, Array]:
+    """By effect and class: the effects, and their standard errors by the delta method. Then each effect's mark."""
     root = fitted.root(fitted.cov)
     changes = sums.gradients.reshape(*sums.effects.shape, -1) @ root.reshape(len(root), -1).T
-    return sums.effects.T / total, np.linalg.norm(changes, axis=-1).T / total
+    effect, std_err = sums.effects / total, np.linalg.norm(changes, axis=-1) / total
+    marks = np.array([term_marks.get(term, "") for part in plan for term in part.terms], object)
+    is_slope = np.array([part.is_slope for part in plan for _ in part.names])
+    # A column that is cut into bands has no derivative at their edges, and a meaningless zero elsewhere.
+    jumps = (np.abs(sums.jumps) / total > 1e-3 * (np.abs(effect) + std_err)).any(axis=1) | ~std_err.any(axis=1)
+    marks[is_slope & jumps & (marks == "")] = NOT_SMOOTH
+    effect[np.isin(marks, [COLLINEAR, CONSTANT, NOT_SMOOTH]) | (is_slope & (marks == SEPARATED))] = np.nan
+    std_err[marks != ""] = np.nan
+    return effect, std_err, marks

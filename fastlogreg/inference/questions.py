@@ -17,11 +17,12 @@ from ..data.memory import MemoryDataset
 from ..model import Scaling
 from ..solvers.blas import single_threaded_blas
 from . import effects, hypotheses, rank, rows
-from .columns import column_terms
+from .columns import droppable
 from .estimate import Estimate
 from .figures import ChiSquare, Figures, wald_figures
 from .limit import summed_loss
 from .request import OTHER_DATA
+from .rows import Rows
 
 RESIDUAL = rules.one_of(["deviance", "pearson", "response"])
 
@@ -30,8 +31,8 @@ class Model(Protocol):
     """How a summary reads more input. `InferenceMixin` documents each."""
 
     def _fitted_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset: ...
-    def _rows(self, X: Any, sample_weight: Any, offset: Any) -> effects.Rows: ...
-    def _sum_rows(self, task: Callable[[effects.Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any: ...
+    def _rows(self, X: Any, sample_weight: Any, offset: Any) -> Rows: ...
+    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any: ...
 
 
 @contextmanager
@@ -73,7 +74,7 @@ class Questions:
 
         With two classes it is that of `classes_[1]`. With more, there is a column for each of `classes_`.
         """
-        features, _, offsets, n_threads = self._model._rows(X, None, offset)
+        features, _, offsets, n_threads, *_ = self._model._rows(X, None, offset)
         figures = rows.predictions(self._estimate.coefficients, features, offsets, self.alpha, n_threads)
         return Figures(_row_axis(X, features.shape[0]) | self._class_axis(), **figures)
 
@@ -87,19 +88,18 @@ class Questions:
         The numbers named in `discrete` get the difference between 1 and 0. X may also be chunks or a Dask collection.
         """
         fitted = self._estimate.coefficients
-        plan = effects.plan_for(fitted, [discrete] if isinstance(discrete, str) else discrete)
+        plan, order = effects.plan_for(fitted, [discrete] if isinstance(discrete, str) else discrete)
+        if not plan:
+            raise ValueError("The model has no column of numbers or levels, so it has no marginal effects.")
         total, sums = self._sum_rows(partial(effects.summed_effects, fitted, plan), X, sample_weight, offset)
         if not total:
             raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
-        order = np.argsort(plan.terms)
-        effect, std_err = (values[:, order] for values in effects.average_effects(fitted, total, sums))
-        places = np.argsort(self._order)[plan.terms[order]]
-        marks, is_slope = np.array(self.marks)[places], order < len(plan.slopes)
-        effect[:, np.isin(marks, [rank.COLLINEAR, rank.CONSTANT]) | (is_slope & (marks == rank.SEPARATED))] = np.nan
-        std_err[:, marks != ""] = np.nan
+        found = effects.average_effects(fitted, plan, total, sums, dict(zip(self.terms, self.marks, strict=True)))
+        effect, std_err, marks = (values[order].T for values in found)
         if len(effect) == 1:
             effect, std_err = effect[0], std_err[0]
-        axes = self._class_axis() | {"term": [self.terms[k] for k in places]}
+        names = [name for part in plan for name in part.names]
+        axes = self._class_axis() | {"term": [names[k] for k in order]}
         figures = wald_figures(effect, std_err, self.alpha)
         return Figures(axes, effect=effect, **figures, mark=np.broadcast_to(marks, effect.shape))
 
@@ -158,12 +158,13 @@ class Questions:
     def drop1(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Figures:
         """Refit without each column in turn: the likelihood-ratio `statistic`, `df` and `p_value`, and the `aic`.
 
-        The data are those that were passed to `summary`.
+        The data are those that were passed to `summary`. Under a formula, a column goes with all the terms that read
+        it, and each interaction is dropped in turn too.
         """
         self._check_likelihood()
         fitted, data = self._estimate.coefficients, self._model._fitted_data(X, y, sample_weight, offset)
         self._check_loss(data, summed_loss(data, fitted.to_params(fitted.theta), fitted.directions))
-        columns = column_terms(fitted.schema, data.features.shape[1])
+        columns = droppable(fitted.schema, data.features.shape[1])
         log_likelihood, n_free = hypotheses.nested_fits(data, fitted, list(columns.values()))
         df = self._estimate.n_free - n_free
         statistic = np.where(df > 0, np.maximum(2 * (self.log_likelihood - log_likelihood), 0), 0)
@@ -171,7 +172,9 @@ class Questions:
         return Figures({"column": list(columns)}, statistic=statistic, df=df, p_value=p_value, aic=aic)
 
     @quietly()
-    def residuals(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, kind: str = "deviance") -> Array:
+    def residuals(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, kind: str = "deviance"
+    ) -> Array:
         """The "deviance", "pearson" or "response" residual of each row that was fitted.
 
         If multinomial, deviance residuals have no sign, and the other kinds have a column for each class.
@@ -183,7 +186,7 @@ class Questions:
         return residuals
 
     @quietly()
-    def influence(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Figures:
+    def influence(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Figures:
         """The `leverage` and `cooks_distance` of each row that was fitted."""
         data = self._in_memory(X, y, sample_weight, offset)
         figures, loss = rows.influence(self._estimate.coefficients, data)
@@ -203,7 +206,7 @@ class Questions:
         vif[rank.null_vectors(gram, tied, kept).any(axis=0)] = np.inf
         return Figures({"term": self.terms[len(self.terms) - len(vif) + 1 :]}, vif=vif[:-1])
 
-    def _sum_rows(self, task: Callable[[effects.Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any:
+    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any:
         if (sums := self._model._sum_rows(task, X, sample_weight, offset)) is None:
             raise ValueError("X has no rows.")
         return sums
@@ -238,7 +241,7 @@ def _row_axis(X: Any, n: int) -> dict[str, Sequence[Any]]:
     return {"row": X.index if is_pandas_dataframe(X) else range(n)}
 
 
-def _gram(scaling: Scaling, part: effects.Rows) -> Array:
+def _gram(scaling: Scaling, part: Rows) -> Array:
     features, weight = part.features.canonical(), part.weight
 
     def add_up(blocks: Iterator[slice]) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from .. import parameters as rules
 from ..data import Array, Dataset
 from ..solvers import Fit, Settings
-from .clusters import cluster_numbers
+from .clusters import Scan, cluster_numbers
 
 MAX_UNKNOWNS = 5000  # the covariance matrix then takes 200 MB
 MAX_CLASSES = 100  # the Hessian costs a Gram matrix for each pair of classes
@@ -20,6 +20,7 @@ OTHER_DATA = (
     "These are not the data that were fitted: {}. Pass summary the same X, y, sample_weight and offset as fit,"
     " or fit again."
 )
+NAME_GROUPS = "Unless the data are in memory, X must be made of tables, and groups must name one of their columns."
 
 
 class FitRecord(TypedDict):
@@ -87,7 +88,7 @@ def check_totals(data: Dataset, record: FitRecord) -> None:
 class Request(NamedTuple):
     cov_type: str
     weight_type: str | None
-    groups: Array | None  # each row's cluster number
+    groups: Array | Scan | None  # each row's cluster number, or a pass over partitions that knows their clusters
     alpha: float
     base: int  # the number of the class that the others are compared with
     profile: bool | None
@@ -123,14 +124,19 @@ class Request(NamedTuple):
         if base_class is not None and base_class not in (allowed := labels if len(labels) > 2 else labels[:1]):
             raise ValueError(f"base_class must be one of {allowed}, not {base_class!r}.")
         base = 0 if base_class is None else labels.index(base_class)
-        numbers = None if groups is None else cluster_numbers(groups)[0]
+        numbers = groups if groups is None or callable(groups) else cluster_numbers(groups)[0]
         return cls(cov_type, weight_type, numbers, alpha, base, profile)
 
     def check_data(self, data: Dataset, record: FitRecord) -> None:
-        if not data.random_access and (self.groups is not None or record["firth"]):
-            raise ValueError("Clustered errors and Firth's method need the data in memory, not in chunks or on Dask.")
-        if self.groups is not None and len(self.groups) != data.features.shape[0]:
-            raise ValueError(f"groups must have {data.features.shape[0]} values, one a row, not {len(self.groups)}.")
+        if not data.random_access and record["firth"]:
+            raise ValueError("Firth's method needs the data in memory, not in chunks or on Dask.")
+        if isinstance(self.groups, np.ndarray):
+            if not data.random_access:
+                raise ValueError(NAME_GROUPS)
+            if len(self.groups) != data.features.shape[0]:
+                raise ValueError(
+                    f"groups must have {data.features.shape[0]} values, one a row, not {len(self.groups)}."
+                )
         n, d = data.features.shape
         if record["firth"] and self.profile is None and n * d**3 > PROFILE_WORK:
             raise ValueError(

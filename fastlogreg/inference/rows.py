@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from math import isfinite
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, xlogy
@@ -14,6 +15,17 @@ from .estimate import Coefficients
 from .limit import in_limit, offsets_for, ruled_out, scores_of
 
 BLOCK_VALUES = 1 << 18  # in the widest table of a block, which should stay in cache
+
+
+class Rows(NamedTuple):
+    """Any rows in memory, encoded as those of the fit were."""
+
+    features: Features
+    weight: Array  # empty if every row counts once
+    offset: Array
+    n_threads: int
+    X: Any  # as it was given
+    encode: Callable[[Any], Features]
 
 
 def jacobian(loss: Loss, proba: Array) -> Array:

@@ -1,0 +1,129 @@
+"""Separated terms are marked, and the others have the figures of the limiting fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+
+from fastlogreg import LogisticRegression
+from reference import make_dense, real_data
+
+pytestmark = pytest.mark.filterwarnings("ignore:The classes are perfectly separated", "ignore:Without a penalty")
+
+
+def summarize(*data, model=(), **options):
+    return LogisticRegression(C=np.inf, **dict(model)).fit(*data).summary(*data, **options)
+
+
+def make_table(empty, classes=2):
+    """The level `empty` never has the last class."""
+    X, y = make_dense(800, 2, classes)
+    table = pd.DataFrame({"x": X[:, 0], "level": np.tile(list("abcd"), 200), "time": 1.7e9 + 1e4 * X[:, 1]})
+    return table, np.where((table.level == empty) & (y == classes - 1), 0, y)
+
+
+@pytest.mark.parametrize("cov_type", ["classical", "HC1", "cluster"])
+def test_a_level_without_events_is_as_if_its_rows_were_dropped(cov_type):
+    table, y = make_table("c")
+    rest, data = (table.level != "c").to_numpy(), (table, y, 1.0 + np.arange(800) % 3, np.cos(np.arange(800)))
+    groups, options = np.arange(800) % 60, {"weight_type": "frequency", "cov_type": cov_type}
+    ours = summarize(*data, **options, groups=groups if cov_type == "cluster" else None)
+    kept = [part[rest] for part in data]
+    theirs = summarize(*kept, **options, groups=groups[rest] if cov_type == "cluster" else None)
+    assert ours.marks == ["", "", "", "separated", "", ""]
+    assert (ours.n_separated, ours.n_clusters) == (200, theirs.n_clusters)
+    frame = ours.to_frame()
+    assert frame.loc["level[c]"].drop("mark").isna().all()
+    assert_allclose(frame.loc[theirs.terms, ["coef", "std_err"]], np.transpose([theirs.coef, theirs.std_err]), 1e-5)
+    assert_allclose(ours.joint_tests["level"], theirs.joint_tests["level"], 1e-5)
+    assert ours.log_likelihood == pytest.approx(theirs.log_likelihood)
+
+    found = ours.predict(table, data[3])
+    assert_allclose(found.conf_int[rest], theirs.predict(kept[0], kept[3]).conf_int, 1e-5)
+    assert not found.probability[~rest].any()
+    assert np.isnan(found.std_err[~rest]).all()
+    assert_allclose(ours.influence(*data).cooks_distance[rest], theirs.influence(*kept).cooks_distance, 1e-4)
+    assert_allclose(ours.residuals(*data, kind="pearson")[~rest], 0, atol=1e-100)
+    effects, expected = ours.marginal_effects(table, None, data[3]), theirs.marginal_effects(kept[0], None, kept[3])
+    assert_allclose(effects.std_err[0], 0.75 * expected.std_err[0], 1e-5)
+    assert effects.effect[2] == pytest.approx(-ours.predict(table.assign(level="a"), data[3]).probability.mean())
+    assert np.isnan([effects.std_err[2], ours.contrast("level[c]").estimate]).all()
+
+
+def test_the_other_levels_still_compare_if_the_reference_is_separated():
+    table, y = make_table("a")
+    rest = table.level != "a"
+    ours, theirs = summarize(table, y), summarize(table[rest], y[rest])
+    assert ours.marks == ["separated", "", *["separated"] * 3, ""]
+    assert "reference level level[a] is itself separated" in str(ours)
+    found = ours.contrast([{"level[d]": 1, "level[b]": -1}, "x"])
+    assert_allclose([found.estimate, found.std_err], [theirs.coef[[3, 1]], theirs.std_err[[3, 1]]], 1e-5)
+    assert_allclose(ours.joint_tests["level"], theirs.joint_tests["level"], 1e-5)
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_level_that_lacks_one_class_blocks_only_that_class(chunked):
+    table, y = make_table("c", 3)
+    model = LogisticRegression(C=np.inf).fit(table, y)
+    ours = model.summary([(table[:300], y[:300]), (table[300:], y[300:])]) if chunked else model.summary(table, y)
+    assert np.argwhere(np.isnan(ours.std_err)).tolist() == [[1, 3]]
+    assert list(ours.to_frame().query("mark != ''").index) == [(2, "level[c]")]
+    # One row of the missing class, with next to no weight, gives a finite fit that is close to the limit.
+    padded = pd.concat([table, table[2:3]]), np.append(y, 2), np.append(np.ones(800), 1e-6)
+    near, known = summarize(*padded, weight_type="frequency", model={"tol": 1e-12}), np.isfinite(ours.std_err)
+    assert_allclose([ours.coef[known], ours.std_err[known]], [near.coef[known], near.std_err[known]], 1e-4)
+    found, expected = ours.predict(table[:4]), near.predict(table[:4])
+    assert np.argwhere(np.isnan(found.std_err)).tolist() == [[2, 2]]
+    assert_allclose(found.conf_int[:, :2], expected.conf_int[:, :2], 1e-4)
+
+
+def test_columns_are_dropped_from_a_separated_fit():
+    table, y = make_table("c")
+    ours = summarize(table.assign(copy=2 * table.x), y)
+    dropped = ours.drop1(table.assign(copy=2 * table.x), y).to_frame()
+    assert dropped.df.tolist() == [0, 3, 1, 0]
+    for name in "level", "time":
+        assert_allclose(dropped.statistic[name], ours.compare(summarize(table.drop(columns=name), y))[0], atol=1e-5)
+
+
+def separated_rows(X, y):
+    """By a linear program: all the rows that some direction predicts exactly."""
+    A = np.column_stack((X, np.ones(len(y)))) * (2 * y - 1)[:, None]
+    (n, d), bounds = A.shape, [(None, None)] * A.shape[1] + [(0, 1)] * len(y)
+    return (
+        linprog(np.append(np.zeros(d), -np.ones(n)), np.hstack((-A, np.eye(n))), np.zeros(n), bounds=bounds).x[d:] > 0.5
+    )
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_small_tables_against_a_linear_program(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(25, 70)
+    X = np.column_stack((rng.random((n, 7)) < rng.uniform(0.03, 0.3, 7), rng.integers(-2, 3, (n, 2))))
+    X = X[:, X.any(axis=0)] * 1.0
+    y = (X @ rng.normal(size=X.shape[1]) + rng.logistic(size=n) > 0) * 1
+    rest, given = ~separated_rows(X, y), sp.csr_array(X) if seed % 2 else X
+    if not rest.any():
+        with pytest.raises(ValueError, match="separated in every row"):
+            summarize(given, y)
+        return
+    ours, theirs = summarize(given, y), summarize(X[rest], y[rest])
+    assert ours.n_separated == n - rest.sum()
+    known = np.isfinite(ours.std_err)
+    assert_allclose([ours.coef[known], ours.std_err[known]], [theirs.coef[known], theirs.std_err[known]], 1e-4, 1e-7)
+    design = np.column_stack((np.ones(n), X))[rest] * ~np.isin(ours.marks, ["collinear", "constant"])
+    ranks = [np.linalg.matrix_rank(np.delete(design, j, axis=1)) for j in range(len(known))]
+    assert (known == (ranks < np.linalg.matrix_rank(design))).all()
+
+
+def test_the_census():
+    table = pd.read_csv(real_data("adult.csv.gz"))
+    ours = summarize(table, "income")
+    assert {term: mark for term, mark in zip(ours.terms, ours.marks, strict=True) if mark} == {
+        "workclass[Never-worked]": "separated",
+        "education_num": "collinear",
+        "occupation[Transport-moving]": "collinear",
+        "native_country[Holand-Netherlands]": "separated",
+    }
