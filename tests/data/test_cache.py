@@ -86,6 +86,8 @@ NUMBERS = pd.DataFrame(X).add_prefix("x")
 TABLES = {
     "numbers": NUMBERS,
     "blank at first": NUMBERS.assign(town=np.repeat([None, "York", "Ayr"], 1000)),
+    "text between numbers": NUMBERS.assign(x1=np.where(X[:, 1] > 0, "York", "Ayr"), one="same", last=X[:, 0] ** 2),
+    "numbered columns": pd.DataFrame(X).join(pd.DataFrame({12: np.where(X[:, 1] > 0, "York", "Ayr")})),
     "many levels": NUMBERS[["x0"]].assign(shop=pd.Categorical(np.arange(3000) // 7), flag=X[:, 1] > 0),
     "sparse": NUMBERS[["x0"]].assign(rare=pd.arrays.SparseArray(X[:, 1] * (X[:, 2] > 1), fill_value=0)),
     "gaps": NUMBERS.mask(X > 2),
@@ -114,8 +116,11 @@ def test_a_formula_finds_its_columns_in_the_cache(formula):
 
 
 def test_sgd_takes_a_cached_table_of_many_numbers():
-    table, model = TABLES["blank at first"], SGDLogisticRegression(random_state=0, tol=None, max_iter=2)
-    np.testing.assert_allclose(fit(model, cut(table, Y), 256).coef_, fit(model, cut(table, Y), 0).coef_, atol=1e-12)
+    table, model = TABLES["text between numbers"], SGDLogisticRegression(random_state=0, tol=None, max_iter=2)
+    model.cache_size = None
+    expected = model.fit_chunks(cut(table, Y)).coef_
+    for size in SIZES.values():
+        np.testing.assert_allclose(fit(model, cut(table, Y), size).coef_, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("size", [256, 0])
@@ -126,6 +131,8 @@ def test_sgd_takes_a_cached_table_of_many_numbers():
         (make_sparse(3000, 2000, 12), {"l1_ratio": 1, "standardize": True, "C": 0.02}),
         (make_dense(300, 800, support=0.02), {"l1_ratio": 1, "C": 0.2}),
         ((X[:, :3], Y), {"firth": True}),
+        ((TABLES["text between numbers"], Y), {"firth": True}),
+        ((TABLES["text between numbers"], Y), {"solver": "sdca", "C": 0.001}),
     ],
 )
 def test_every_method_runs_on_the_cache(problem, options, size):

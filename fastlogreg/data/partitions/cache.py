@@ -5,25 +5,31 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fastlogreg_kernels.machine import MANY_NUMBERS
+
 from ...model import Target
 from ..inputs import Classes, refuse_non_finite
 from ..matrices.dense import Dense
 from ..matrices.features import Array, Features
+from ..matrices.side_by_side import SideBySide
+from ..matrices.sparse import Sparse
 from ..tables.encoding import encode
-from ..tables.schema import Schema, is_plain
+from ..tables.schema import Schema, formula_terms, is_plain, term_ranges
 from ..tables.table import Name, Table
-from .cached import Cached
+from .cached import Cached, as_mapped
 from .census import Census, check_chunk, count_chunk
 from .kept import KeptColumn, KeptTable, Store, Stored
 from .reading import Chunk
 from .spool import Budget
-from .stack import FeatureStack, stack_features, stack_rows
+from .stack import FeatureStack, slices, stack_features, stack_rows
 
 
 class Kept(NamedTuple):
     """What is kept of a chunk."""
 
-    X: slice | Callable[[], Table]  # its rows in the stack, or a table
+    rows: slice | None  # in the stack, which holds arrays whole and may hold a table's numbers
+    columns: Callable[[], dict[Name, KeptColumn]]  # the rest of a table
+    names: Sequence[Name]  # of all its columns
     n_rows: int
     labels: Array
     codes: Stored
@@ -34,50 +40,48 @@ class Kept(NamedTuple):
 class Cache:
     def __init__(self, budget: Budget, missing: str, schema: Schema | None = None) -> None:
         """Given the `schema`, tables are encoded at once."""
-        self.schema = schema
-        self.budget, self.missing, self.stack, self.store = budget, missing, FeatureStack(budget), Store(budget)
-        self.names: Sequence[Name] = ()  # of the stack's columns, if they come from tables
+        self.budget, self.missing, self.schema = budget, missing, schema
+        self.stack, self.store = FeatureStack(budget), Store(budget)
+        self.names: list[Name] = []  # of the stack's columns, if they come from tables
         self.chunks: list[Kept] = []
 
     def count(self, chunk: Chunk, _: int) -> Census:
         """Keep the chunk. Its census needs no sample and no checksum."""
-        found, keep = check_chunk(chunk, self.missing), self.store.keep
-        X = self._keep_table(found.X) if isinstance(found.X, Table) else self._keep_features(found.X)
+        found = check_chunk(chunk, self.missing)
+        X = self._keep_table(found.X) if isinstance(found.X, Table) else (self._keep_features(found.X), dict)
         codes = self.store.keep_codes(found.codes, len(found.labels))
-        self.chunks.append(Kept(X, len(found.codes), found.labels, codes, keep(found.weight), keep(found.offset)))
+        weight, offset = self.store.keep(found.weight), self.store.keep(found.offset)
+        self.chunks.append(
+            Kept(*X, getattr(found.X, "names", ()), len(found.codes), found.labels, codes, weight, offset)
+        )
         return count_chunk(found, self.missing)
 
-    def _keep_features(self, features: Features) -> slice:
+    def _keep_features(self, features: Features) -> slice | None:
         if self.stack.shape[1] not in (0, features.shape[1]):
-            return slice(0)  # the census refuses it
+            return None  # the census refuses it
         if not _sum_is_finite(features) and features.first_non_finite():  # here, where the error can name the chunk
             refuse_non_finite(features)
         return self.stack.append(features)
 
-    def _keep_table(self, table: Table) -> slice | Callable[[], Table]:
-        """Tables of plain numbers go straight to the stack, since they will most likely need no encoding."""
+    def _keep_table(self, table: Table) -> tuple[slice | None, Callable[[], dict[Name, KeptColumn]]]:
+        """Numbers that will most likely be a dense block, as they stand, go straight to the stack."""
         if self.schema:
-            return self.stack.append(encode(table, self.schema, warn=False))
-        columns = list(range(table.shape[1]))
-        plain = self.missing == "error" and all(table.kind(j) == "number" and not table.omits_zeros(j) for j in columns)
-        if plain and not self.chunks:
-            self.names = table.names
-        if plain and list(table.names) == list(self.names):
-            return self.stack.append(Dense(table.matrix(columns)))
-        return self.store.keep_table(table)
+            return self.stack.append(encode(table, self.schema, warn=False)), dict
+        others = {name: j for j, name in enumerate(table.names)}
+        numbers = [name for name, j in others.items() if table.kind(j) == "number" and not table.omits_zeros(j)]
+        if not self.chunks and self.missing == "error" and len(numbers) >= min(len(others), MANY_NUMBERS):
+            self.names = numbers
+        rows = None
+        if self.names and set(self.names) <= set(numbers):
+            rows = self.stack.append(Dense(table.matrix([others.pop(name) for name in self.names])))
+        return rows, self.store.keep_columns(table, others)
 
     def dataset(self, classes: Classes, totals: Array, schema: Schema | None, n_threads: int) -> Cached:
         y, weight, offset = stack_rows(self._rows(classes), self.budget)
-        stacked = all(isinstance(chunk.X, slice) for chunk in self.chunks)
-        if schema is self.schema or (stacked and schema and is_plain(schema) and list(schema) == list(self.names)):
-            features = self.stack.features()
-        else:
-            assert schema
-            split = not self.budget.spilled  # some methods copy a split table whole
-            parts = (encode(table, schema, n_threads, warn=False, split=split) for table in self._tables())
-            features = stack_features(parts, self.budget)
-        edges = np.cumsum([0] + [chunk.n_rows for chunk in self.chunks]).tolist()
-        return Cached.of(features, schema, y, weight, offset, totals, n_threads, edges, self.budget.spilled)
+        features = self._encoded(schema, n_threads) if schema and not self.schema else self.stack.features()
+        features = as_mapped(features) if self.budget.spilled else features
+        features.schema, edges = schema, np.cumsum([0] + [chunk.n_rows for chunk in self.chunks]).tolist()
+        return Cached(features, y, weight, offset, totals, n_threads, edges=edges, mapped=self.budget.spilled)
 
     def _rows(self, classes: Classes) -> Iterator[tuple[Target, Array, Array]]:
         for chunk in self.chunks:
@@ -85,13 +89,37 @@ class Cache:
             positions = classes.labels.searchsorted(chunk.labels).astype(np.float64).take(chunk.codes())
             yield classes.encode(positions, chunk.weight(), offset if len(offset) else None)
 
+    def _encoded(self, schema: Schema, n_threads: int) -> Features:
+        def stacked(own: Schema, split: bool) -> Features:
+            return stack_features(
+                (encode(table, own, n_threads, False, split) for table in self._tables()), self.budget
+            )
+
+        ranges, in_stack = term_ranges(schema), set(self.names)
+        dense = [name for name, column in schema.items() if name in in_stack and is_plain({name: column})]
+        rest = {name: column for name, column in schema.items() if name not in in_stack}
+        by_name = all(isinstance(name, str) for name in schema) or not rest  # or else `encode` goes by position
+        unchanged = dense and dense == self.names and not formula_terms(schema)
+        if not (unchanged and by_name and all(chunk.rows for chunk in self.chunks)):
+            return stacked(schema, True)
+        numbers, width = cast(Dense, self.stack.features()), sum(map(len, ranges.values()))
+        if width == len(dense):
+            return numbers
+        # Only the other columns are left to encode. Their terms are then renumbered in place.
+        data, indices, indptr = stacked(rest, False).csr().parts
+        terms = np.array([term for name in rest for term in ranges[name]], indices.dtype)
+        for some in slices(len(indices), 0):
+            indices[some] = terms.take(indices[some])
+        columns = np.array([ranges[name].start for name in dense])
+        return SideBySide(numbers, columns, Sparse(data, indices, indptr, width))
+
     def _tables(self) -> Iterator[Table]:
         for chunk in self.chunks:
-            if isinstance(chunk.X, slice):
-                numbers = cast(Dense, self.stack.features()).X[chunk.X]
-                yield KeptTable(self.names, chunk.n_rows, [KeptColumn("number", column) for column in numbers.T])
-            else:
-                yield chunk.X()
+            columns = chunk.columns()
+            if chunk.rows:
+                numbers = cast(Dense, self.stack.features()).X[chunk.rows].T
+                columns |= {name: KeptColumn("number", own) for name, own in zip(self.names, numbers, strict=True)}
+            yield KeptTable(chunk.names, chunk.n_rows, [columns[name] for name in chunk.names])
 
 
 def _sum_is_finite(features: Any) -> bool:

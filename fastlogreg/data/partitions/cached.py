@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise, starmap
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from ...model import Target
+from ...model import Scaling
 from ..dataset import combine
 from ..limits import memory_limit
 from ..matrices.dense import Dense
 from ..matrices.features import Array, Features, Result
+from ..matrices.side_by_side import SideBySide
 from ..matrices.sparse import Sparse
 from ..memory import MemoryDataset
-from ..tables.schema import Schema
 from . import census
 from .spool import Budget, SpillError
 from .stack import slices, stack_datasets, stack_features
@@ -27,6 +27,29 @@ ROW_STATE_BYTES = 512e6  # what solvers may keep by row, unless the cache's own 
 class MappedSparse(Sparse):
     def compacted(self, n_threads: int) -> None:
         """That would copy all the indices."""
+
+
+class MappedSideBySide(SideBySide):
+    def compacted(self, n_threads: int) -> None:
+        """That would copy all the values."""
+
+    def scaled_rows(self, rows: Array | slice, scaling: Scaling, dtype: type = np.float64) -> Any:
+        part = self.block(slice(*rows.indices(self.shape[0]))) if isinstance(rows, slice) else self.take(rows)
+        return part.scaled_rows(slice(None), scaling, dtype)
+
+    @cached_property
+    def _csr(self) -> Sparse:
+        return (_spilled(view.csr() for view in _views(self)) or self.block(slice(0, self.shape[0]))).csr()
+
+
+def as_mapped(features: Features) -> Features:
+    """The same matrix, in a form that never copies itself into memory if it is large."""
+    if 4 * features.shape[0] * features.row_size > COPY_BYTES:
+        if isinstance(features, Sparse):
+            return MappedSparse(*features.parts, features.shape[1])
+        if isinstance(features, SideBySide):
+            return MappedSideBySide(features.dense, features.columns, features.rest)
+    return features
 
 
 class Views(list[MemoryDataset]):
@@ -53,24 +76,6 @@ class Cached(MemoryDataset):
     edges: list[int] = field(default_factory=list)  # of the chunks
     mapped: bool = False
 
-    @classmethod
-    def of(
-        cls,
-        features: Features,
-        schema: Schema | None,
-        y: Target,
-        weight: Array,
-        offset: Array,
-        totals: Array,
-        n_threads: int,
-        edges: list[int],
-        mapped: bool,
-    ) -> Self:
-        if mapped and isinstance(features, Sparse) and 4 * features.n_stored > COPY_BYTES:
-            features = MappedSparse(*features.parts, features.shape[1])
-        features.schema = schema
-        return cls(features, y, weight, offset, totals, n_threads, edges=edges, mapped=mapped)
-
     def suits_random_access(self, budget: float) -> bool:
         """Whether a solver's arrays by row would be small, and the system can keep the files in memory."""
         few_rows = len(self.y) * (56 + 8 * self.n_scores) <= max(ROW_STATE_BYTES, budget)
@@ -78,7 +83,7 @@ class Cached(MemoryDataset):
 
     def partitions(self) -> Iterator[MemoryDataset]:
         """SGD takes the chunks in turn, as it does without the cache, and so reads the files in order."""
-        rows = replace(self, features=self.features.csr()) if self.features.skips_zeros else self
+        rows = replace(self, features=self.features.csr()) if isinstance(self.features, SideBySide) else self
         return iter(rows.canonical().chunks())  # or it would keep a canonical copy of each
 
     def chunks(self) -> "Views":
@@ -88,33 +93,23 @@ class Cached(MemoryDataset):
 
     def take(self, rows: Array, weight: Array) -> MemoryDataset:
         parts = (self.features.take(rows[some]) for some in slices(len(rows), self.features.row_size))
-        if not (features := self._copy(parts, len(rows))):
-            return super().take(rows, weight)
-        return self._subset(features, rows, weight)
+        features = _spilled(parts) if self._is_large(len(rows)) else None
+        return self._subset(features, rows, weight) if features else super().take(rows, weight)
 
     def take_columns(self, columns: Array) -> "Cached":
         features = self._transformed(lambda part: part.take_columns(columns))
         return replace(self, features=features or self.features.take_columns(columns, self.n_threads))
 
     def canonical(self) -> "Cached":
-        views = (_view(self.features, rows) for rows in slices(len(self.y), self.features.row_size))
-        if self.mapped and all(view.canonical() is view for view in views):
+        if self.mapped and all(view.canonical() is view for view in _views(self.features)):
             return self
         return replace(self, features=self._transformed(lambda part: part.canonical()) or self.features.canonical())
 
     def _transformed(self, change: Callable[[Features], Features]) -> Features | None:
-        n = len(self.y)
-        return self._copy((change(_view(self.features, rows)) for rows in slices(n, self.features.row_size)), n)
+        return _spilled(map(change, _views(self.features))) if self._is_large(len(self.y)) else None
 
-    def _copy(self, parts: Iterable[Features], n_rows: int) -> Features | None:
-        """None if the copy is to be made in memory, as is usual."""
-        if not self.mapped or n_rows * self.row_bytes <= COPY_BYTES:
-            return None
-        try:
-            with Budget(COPY_BYTES) as budget:
-                return stack_features(parts, budget)
-        except SpillError:
-            return None
+    def _is_large(self, n_rows: int) -> bool:
+        return self.mapped and n_rows * self.row_bytes > COPY_BYTES
 
     def _subset(self, features: Features, rows: Array | slice, weight: Array) -> MemoryDataset:
         subset: Any = super()._subset(features, rows, weight)
@@ -124,4 +119,19 @@ class Cached(MemoryDataset):
 
 def _view(features: Features, rows: slice) -> Features:
     """`block` would convert dense values of an odd type."""
+    if isinstance(features, SideBySide):
+        return SideBySide(Dense(features.dense.X[rows]), features.columns, features.rest.block(rows))
     return Dense(features.X[rows]) if isinstance(features, Dense) else features.block(rows)
+
+
+def _views(features: Features) -> Iterator[Features]:
+    return (_view(features, rows) for rows in slices(features.shape[0], features.row_size))
+
+
+def _spilled(parts: Iterable[Features]) -> Features | None:
+    """None if the disk is full, so that the copy must be made in memory after all."""
+    try:
+        with Budget(COPY_BYTES) as budget:
+            return stack_features(parts, budget)
+    except SpillError:
+        return None

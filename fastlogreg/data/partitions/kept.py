@@ -75,10 +75,9 @@ class Store:
     def keep_codes(self, codes: Array, n_values: int) -> Stored:
         return self.keep(codes.astype(np.min_scalar_type(-n_values)))
 
-    def keep_table(self, table: Table) -> Callable[[], Table]:
-        names, n_rows = table.names, table.shape[0]
-        columns = [self._keep_column(table, j) for j in range(len(names))]
-        return lambda: KeptTable(names, n_rows, [column() for column in columns])
+    def keep_columns(self, table: Table, positions: dict[Name, int]) -> Callable[[], dict[Name, KeptColumn]]:
+        columns = {name: self._keep_column(table, j) for name, j in positions.items()}
+        return lambda: {name: column() for name, column in columns.items()}
 
     def _keep_column(self, table: Table, j: int) -> Callable[[], KeptColumn]:
         if (kind := table.kind(j)) == "other":

@@ -12,7 +12,7 @@ import numpy as np
 from ..limits import memory_limit
 from ..matrices.features import Array
 
-GROWTH = 8  # memory that is reserved but not yet written costs nothing
+GROWTH = 64  # memory that is reserved but not yet written costs nothing
 SLICE = 1 << 21  # values that are converted at a time
 
 

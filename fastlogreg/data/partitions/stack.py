@@ -116,7 +116,8 @@ def _fill(spool: Spool, size: int, value: float) -> None:
 
 def stack_datasets(parts: list[MemoryDataset], n_threads: int) -> MemoryDataset:
     """Of a sample, which stays in memory."""
-    with Budget(np.inf) as budget:
+    row_bytes = max(8 * part.offset[:1].size for part in parts)
+    with Budget(sum(len(part.y) * (2 * part.row_bytes + row_bytes) for part in parts)) as budget:
         features = stack_features((part.features for part in parts), budget)
         y, weight, offset = stack_rows(((part.y, part.weight, part.offset) for part in parts), budget)
     return MemoryDataset(features, y, weight, offset, y.totals(weight, len(parts[0].class_totals)), n_threads)
