@@ -86,6 +86,8 @@ def test_bad_dicts_are_refused_with_the_cause(model):
         model.predict(row | {"city": "Rome"})
     with pytest.raises(ValueError, match="contains NaN"):
         LogisticRegression().fit(DF[["visits", "city"]], Y).predict(row | {"visits": None})
+    with pytest.raises(ValueError, match="only for prediction"):
+        LogisticRegression().fit(ROWS, Y)
     with pytest.raises(ValueError, match="fitted without names"):
         LogisticRegression().fit(DF[["visits"]].to_numpy(), Y).predict({"visits": 3})
 

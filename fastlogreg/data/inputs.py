@@ -24,6 +24,7 @@ from .matrices.formats import as_csr
 from .matrices.sparse import Sparse
 from .memory import MemoryDataset
 from .tables.encoding import encode
+from .tables.records import is_records
 from .tables.schema import learn, settle, term_names
 from .tables.table import Table, is_table, to_numpy
 
@@ -52,6 +53,8 @@ def as_table(X: Any, missing: str = "error") -> Table | None:
 
 
 def as_array(X: Any) -> Array:
+    if is_records(X):
+        raise ValueError("Dicts are only for prediction. To fit, make a table of them, as with pandas.DataFrame(X).")
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError("X has masked values. Fill them in, or drop their rows.")
     X = check_array(X, ensure_all_finite=False, input_name="X")
