@@ -130,6 +130,21 @@ def test_names_in_paths_groups_and_a_multinomial_offset():
     assert_array_equal(model.coef_, LogisticRegression().fit(DF[["city"]], DF.shop, offset=offsets).coef_)
 
 
+def test_names_in_a_stream_and_a_query():
+    def make():
+        return SGDLogisticRegression(missing="indicator", random_state=0, max_iter=2, tol=None)
+
+    named, plain = make(), make()
+    for _ in range(2):
+        named.partial_fit(WHOLE, classes=["no", "yes"], **NAMES)
+        plain.partial_fit(DF, classes=["no", "yes"], **PER_ROW)
+    assert_array_equal(named.coef_, plain.coef_)
+    query = pl.from_pandas(WHOLE.drop(columns=["shop", "size"])).lazy()
+    model = make().set_params(cache_size=None).fit(query, **NAMES)
+    assert model.score(query, **NAMES) == pytest.approx(model.score(WHOLE, **NAMES))
+    assert_allclose(model.predict_proba(query, "shift"), model.predict_proba(WHOLE, "shift"))
+
+
 def test_bad_names_are_refused_with_the_cause():
     for X, message in (DF, "y names 'late', but"), (np.ones((N, 2)), "not a table"), (WHOLE[["late"]], "no columns"):
         with pytest.raises(ValueError, match=message):

@@ -17,7 +17,8 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from fastlogreg_kernels.threads import thread_count
 
 from ..data import Array, Dataset, Features
-from ..data.arguments import formula_columns, formula_schema, formula_table, label_for, split_named
+from ..data.arguments import label_for, split_named
+from ..data.formula import formula_columns, formula_schema, formula_table
 from ..data.inputs import (
     as_array,
     as_dataset,
@@ -32,7 +33,7 @@ from ..data.labels import encode_labels
 from ..data.matrices.features import Scorable
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import is_dask, predict_lazily
-from ..data.partitions.partitioned import CACHE_SIZE, Source, as_partitioned
+from ..data.partitions.partitioned import Source, as_partitioned
 from ..data.partitions.queries import accuracy, is_query, predict_query, source_of
 from ..data.streams.stepping import Rows
 from ..data.tables.encoding import encode
@@ -46,7 +47,6 @@ from ..data.tables.schema import (
     is_plain,
     learn,
     number_column,
-    refuse_formula,
     settle,
     term_names,
 )
@@ -83,7 +83,7 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
     n_threads: int | None
     missing: str = "error"
     formula: str | None = None
-    cache_size: float | None = CACHE_SIZE
+    cache_size: float | None
     _schema: Schema | None = None  # of the table that was fitted
     _has_offset = False
 
@@ -138,11 +138,6 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         check_is_fitted(self, "coef_")
         self.coef_ = self._params()[:, :-1].copy()
         return self
-
-    def to_sklearn(self) -> Any:
-        """A fitted scikit-learn model with the same predictions: a Pipeline if the columns need encoding."""
-        refuse_formula(self._schema, "to_sklearn")
-        return super().to_sklearn()
 
     def __getstate__(self) -> pickles.State:
         return pickles.marked(super().__getstate__())

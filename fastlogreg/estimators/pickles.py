@@ -1,6 +1,7 @@
 """The format of a pickled estimator, and the steps that bring an older one up to date.
 
-A new parameter or fitted attribute needs a line in the last step, or a new step if that one has been released.
+A new parameter takes its default in an older pickle. If that would change the model, it needs a line in the last step,
+or a new step if that one has been released. So does a new fitted attribute.
 """
 
 import sys

@@ -14,9 +14,11 @@ from fastlogreg_kernels.machine import PIECE_WORK
 
 from .. import parameters as rules
 from ..data import Array, Dataset, Dense, Features
+from ..data.arguments import split_named
 from ..data.inputs import Classes, as_features, class_factors
 from ..data.labels import encode_labels
 from ..data.partitions.dask import is_dask
+from ..data.partitions.partitioned import CACHE_SIZE
 from ..data.streams.batches import as_rows, with_declared_levels, with_first_means
 from ..data.streams.stepping import Rows
 from ..data.tables.gaps import means_of, to_mean_filled, to_zero_filled
@@ -47,7 +49,7 @@ class SGDLogisticRegression(LinearClassifier):
     ----------
     alpha : float or "auto"
         The strength of the penalty. "auto" is one over the rows seen, which matches `C=1`.
-    l1_ratio, fit_intercept, class_weight, standardize, missing
+    l1_ratio, fit_intercept, class_weight, standardize, missing, cache_size
         As in `LogisticRegression`.
     learning_rate : "auto", "invscaling" or "constant"
         "invscaling" falls with the root of the rows stepped through. "auto" also adapts to what each epoch gains.
@@ -103,6 +105,7 @@ class SGDLogisticRegression(LinearClassifier):
         "early_stopping": rules.FLAG,
         "validation_fraction": rules.number("a number between 0 and 1", lambda value: 0 < value < 1),
         "shuffle": rules.FLAG,
+        "cache_size": rules.NOT_NEGATIVE | rules.NONE,
     }
     _private_results: ClassVar = ("_learner", "_started_with")
     _learner: dict[str, Any]
@@ -127,6 +130,7 @@ class SGDLogisticRegression(LinearClassifier):
         validation_fraction: float = 0.1,
         shuffle: bool = True,
         random_state: Any = None,
+        cache_size: float | None = CACHE_SIZE,
         n_threads: int | None = None,
         verbose: int = 0,
     ) -> None:
@@ -146,11 +150,15 @@ class SGDLogisticRegression(LinearClassifier):
         self.validation_fraction = validation_fraction
         self.shuffle = shuffle
         self.random_state = random_state
+        self.cache_size = cache_size
         self.n_threads = n_threads
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit from the start. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial."""
+        """Fit from the start. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial.
+
+        Here and in `partial_fit`, `y`, `sample_weight` and `offset` may each be the name of a column of `X`.
+        """
         _refuse_dask(X)
         data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
         return self._fit_one_class(data, classes) if has_one_class(data) else self._fit(data, classes)
@@ -165,6 +173,7 @@ class SGDLogisticRegression(LinearClassifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """One pass over new rows. The first call needs `classes`. A batch that is refused changes nothing."""
         _refuse_dask(X)
+        X, y, sample_weight, offset = split_named(X, y=y, sample_weight=sample_weight, offset=offset)
         plan, first = self._stream_plan(), "_learner" not in self.__dict__
         if first:
             known = self._first_classes(classes)
