@@ -28,7 +28,7 @@ DIRECTIVES = """\
 # The header is quoted in full, so that a consumer needs no C include path.
 PRELUDE = f"""
 cimport cython
-from libc.math cimport NAN as nan, fabs, sqrt
+from libc.math cimport INFINITY as inf, NAN as nan, fabs, sqrt
 from libc.stdint cimport int32_t, int64_t
 
 ctypedef fused real:

@@ -10,8 +10,9 @@ from .blas import single_threaded_blas
 from .certificate import relative_gap
 from .curvature.cholesky import dependent_columns
 from .objective import Objective
-from .problem import Problem, Settings
+from .problem import Problem, Settings, pilot_scaling
 from .separation import Separation
+from .small import SmallFit, fit_small
 from .solution import Solution, Start, Status
 from .solve import Verdict, solve
 from .stopping import DEFAULT_TOL, History, StoppingCriterion, Watcher
@@ -41,6 +42,8 @@ def as_fit(objective: Objective, verdict: Verdict, history: list[tuple[float, fl
 
 def fit(data: Dataset, settings: Settings, start: Array | None = None, watch: Watcher | None = None) -> Fit:
     """`start` has the shape of `Fit.params`."""
+    if small := fit_small(data, settings, start):
+        return _from_small(data, settings, small, watch)
     d, rows = data.features.shape[1], data.random_access
     if not rows or not (found := rows.features.compacted(data.n_threads)):
         return _fit(data, settings, start, watch)
@@ -55,6 +58,18 @@ def fit(data: Dataset, settings: Settings, start: Array | None = None, watch: Wa
     return part._replace(
         params=settings.tidied(params, data.loss), separation=separation, collinear=columns[part.collinear]
     )
+
+
+def _from_small(data: Dataset, settings: Settings, small: SmallFit, watch: Watcher | None) -> Fit:
+    if watch:
+        for step in small.history:
+            watch(*step)
+    collinear = NO_COLUMNS
+    if settings.bounds and not (settings.strength and (settings.factor is None or settings.factor.any())):
+        # The proof shows only that the columns off their bounds are independent.
+        with np.errstate(all="ignore"):
+            collinear = dependent_columns(data.gram(pilot_scaling(data, settings.fit_intercept)))
+    return Fit(small.params, Status.CONVERGED, small.history, small.gap, None, collinear)
 
 
 def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher | None) -> Fit:

@@ -1,10 +1,48 @@
-"""Coordinate descent on a quadratic."""
+"""Minimise a quadratic plus l1 * |x| within bounds. Matrices are square, with their lines `size` apart."""
 
-from .compiler import kernel
+from math import inf, sqrt
+
+from .compiler import helper, kernel
 from .primitives import at, row
 from .scalar import soft_threshold
-from .types import Index, Table, Vector, VectorOut
-from .vectors import add_multiple
+from .types import Index, Pointer, PointerOut, Table, Vector, VectorOut
+from .vectors import add_multiple, dot
+
+LOST_PIVOT = 1e-13  # of the diagonal: about the rounding of a Gram matrix
+WEAK_PIVOT = 1e-8  # a pivot under this part of its diagonal entry has lost half its digits
+SOLVE_ROUNDING = 1e-14  # of the terms of a gradient
+FACE_SOLVES = 30
+STRONG_FACTOR = 0
+WEAK_FACTOR = 1
+SINGULAR_FACTOR = 2
+
+
+@helper
+def sweep_coordinates(
+    hessian: Pointer,
+    size: Index,
+    grad: PointerOut,
+    x: PointerOut,
+    l1: Pointer,
+    lower: Pointer,
+    upper: Pointer,
+    sweeps: Index,
+    tolerance: float,
+) -> bool:
+    gained: float = 0.0
+    for _ in range(sweeps):
+        gain: float = 0.0
+        for j in range(size):
+            bend: float = hessian[j * size + j]
+            best: float = min(max(soft_threshold(bend * x[j] - grad[j], l1[j]) / bend, lower[j]), upper[j])
+            if best != x[j]:
+                add_multiple(best - x[j], at(hessian, j * size), grad, size)
+                gain += bend * (best - x[j]) * (best - x[j])
+                x[j] = best
+        gained += gain
+        if gain <= tolerance * gained:
+            return True
+    return False
 
 
 @kernel
@@ -18,22 +56,136 @@ def coordinate_descent(
     sweeps: Index,
     tolerance: float,
 ) -> bool:
-    """Lower a quadratic plus l1 * |x| within bounds, updating `x` and the quadratic's gradient there.
+    """Lower the function, updating `x` and the quadratic's gradient there.
 
     Returns whether a sweep gained less than `tolerance` times all the gain so far.
     """
-    size = x.shape[0]
-    gained: float = 0.0
-    for _ in range(sweeps):
-        gain: float = 0.0
+    return sweep_coordinates(
+        row(hessian, 0), x.shape[0], at(grad, 0), at(x, 0), at(l1, 0), at(lower, 0), at(upper, 0), sweeps, tolerance
+    )
+
+
+@helper
+def cholesky_solve(factor: PointerOut, size: Index, least_pivot: float) -> Index:
+    """Factor a lower triangle in place, and overwrite the right-hand side in the line after it with the solution.
+
+    Returns WEAK_FACTOR if a pivot is under `least_pivot` or has lost half its digits. If one has lost them all, it
+    returns SINGULAR_FACTOR, and the solution is a null vector.
+    """
+    solution: PointerOut = at(factor, size * size)
+    outcome, rank = STRONG_FACTOR, size
+    for j in range(size):
+        line: PointerOut = at(factor, j * size)
+        diagonal: float = line[j]
+        for i in range(j, size + 1):
+            factor[i * size + j] -= dot(at(factor, i * size), line, j)
+        if not line[j] > LOST_PIVOT * diagonal:
+            line[j] = 1.0
+            for i in range(size):
+                solution[i] = 1.0 if i == j else 0.0
+            outcome, rank = SINGULAR_FACTOR, j + 1
+            break
+        outcome = outcome if line[j] > max(WEAK_PIVOT * diagonal, least_pivot) else WEAK_FACTOR
+        line[j] = 1.0 / sqrt(line[j])
+        for i in range(j + 1, size + 1):
+            factor[i * size + j] *= line[j]
+    for back in range(rank):
+        j = rank - 1 - back
+        solution[j] *= factor[j * size + j]
+        add_multiple(-solution[j], at(factor, j * size), solution, j)
+    return outcome
+
+
+@helper
+def find_free(x: Pointer, l1: Pointer, lower: Pointer, upper: Pointer, size: Index, free: PointerOut) -> Index:
+    """List the coefficients that are at no kink or bound, and return how many."""
+    count = 0
+    for j in range(size):
+        if lower[j] < x[j] < upper[j] and (x[j] != 0.0 or l1[j] == 0.0):
+            free[count] = j
+            count += 1
+    return count
+
+
+@helper
+def orient_null_vector(null: PointerOut, count: Index, free: Pointer, grad: Pointer, x: Pointer, l1: Pointer) -> None:
+    """Turn it downhill; or if it is level, towards the nearest kink of the L1 term."""
+    rise: float = 0.0
+    scale: float = 0.0
+    nearest: float = 0.0
+    for a in range(count):
+        j = int(free[a])
+        rise += null[a] * (grad[j] + (l1[j] if x[j] > 0.0 else -l1[j]))
+        scale += abs(null[a]) * l1[j]
+        if l1[j] > 0.0 and abs(null[a] / x[j]) > abs(nearest):
+            nearest = null[a] / x[j]
+    if (nearest if abs(rise) < 1e-6 * scale else rise) > 0.0:
+        for a in range(count):
+            null[a] = -null[a]
+
+
+@helper
+def minimize_quadratic(
+    hessian: Pointer,
+    size: Index,
+    grad: PointerOut,
+    x: PointerOut,
+    l1: Pointer,
+    lower: Pointer,
+    upper: Pointer,
+    kinked: Index,
+    least_pivot: float,
+    scratch: PointerOut,
+) -> bool:
+    """Update `x` and `grad`. Returns whether the KKT conditions hold to rounding, by a well-conditioned solve.
+
+    Coordinate descent finds which coefficients are free. It is slow on correlated columns, so it alternates with
+    exact solves on those. `kinked` counts the coefficients with L1 or bounds, and
+    `scratch` holds `size` * (`size` + 3) values.
+    """
+    free: PointerOut = scratch
+    kinks: PointerOut = at(scratch, size)
+    factor: PointerOut = at(scratch, 2 * size)
+    blocked: bool = False
+    terms: float = 0.0  # times the root of a diagonal entry, this bounds the terms that made its gradient
+    for j in range(size):
+        terms += sqrt(hessian[j * size + j]) * abs(x[j])
+    for _ in range(FACE_SOLVES):
+        if kinked and not blocked:
+            sweep_coordinates(hessian, size, grad, x, l1, lower, upper, 10 + size // 4, 1e-6)
+        count = find_free(x, l1, lower, upper, size, free)
+        step: PointerOut = at(factor, count * count)
+        for a in range(count):
+            j = int(free[a])
+            step[a] = -grad[j] - (l1[j] if x[j] > 0.0 else -l1[j])
+            for b in range(a + 1):
+                factor[a * count + b] = hessian[j * size + int(free[b])]
+        outcome = cholesky_solve(factor, count, least_pivot)
+        length: float = 1.0
+        if outcome == SINGULAR_FACTOR:
+            orient_null_vector(step, count, free, grad, x, l1)
+            length = inf
+        for a in range(count):
+            j = int(free[a])
+            if step[a] > 0.0:
+                kinks[a] = min(upper[j], 0.0 if l1[j] > 0.0 and x[j] < 0.0 else inf)
+            else:
+                kinks[a] = max(lower[j], 0.0 if l1[j] > 0.0 and x[j] > 0.0 else -inf)
+            length = min(length, abs((kinks[a] - x[j]) / step[a]))
+        if length == inf:
+            return False
+        for a in range(count):
+            j = int(free[a])
+            moved: float = kinks[a] if abs((kinks[a] - x[j]) / step[a]) <= length else x[j] + length * step[a]
+            add_multiple(moved - x[j], at(hessian, j * size), grad, size)
+            terms += sqrt(hessian[j * size + j]) * abs(moved - x[j])
+            x[j] = moved
+        blocked = length < 1.0 or outcome == SINGULAR_FACTOR
+        met: bool = not blocked
         for j in range(size):
-            bend: float = hessian[j, j]
-            best: float = min(max(soft_threshold(bend * x[j] - grad[j], l1[j]) / bend, lower[j]), upper[j])
-            if best != x[j]:
-                add_multiple(best - x[j], row(hessian, j), at(grad, 0), size)
-                gain += bend * (best - x[j]) * (best - x[j])
-                x[j] = best
-        gained += gain
-        if gain <= tolerance * gained:
-            return True
+            noise: float = SOLVE_ROUNDING * (l1[j] + sqrt(hessian[j * size + j]) * terms)
+            met = met and (x[j] == upper[j] or -grad[j] - (l1[j] if x[j] >= 0.0 else -l1[j]) <= noise)
+            met = met and (x[j] == lower[j] or grad[j] - (l1[j] if x[j] <= 0.0 else -l1[j]) <= noise)
+        if met or not kinked:
+            return met and outcome == STRONG_FACTOR
     return False
