@@ -12,6 +12,7 @@ import pytest
 import statsmodels.api as sm
 from formulaic import model_matrix
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV, logistic_path
 from fastlogreg.data.tables.formulas import learning, transforms
@@ -163,6 +164,13 @@ def test_a_spline_goes_on_past_the_range_of_the_fit(options, monkeypatch):
     assert_allclose(design(model, new)[:, :-1], spec.get_model_matrix(new), atol=1e-12)
 
 
+def test_a_row_finds_its_cell_among_many():
+    model = exact("plan:region:C(month)").fit(DF, Y)
+    rows = DF.drop_duplicates(["plan", "region", "month"])
+    alone = [model.decision_function(row)[0] for row in rows.to_dict("records")]
+    assert_allclose(alone, model.decision_function(rows), rtol=1e-12)
+
+
 def test_unseen_levels_and_combinations_warn_and_add_nothing():
     seen = ((DF.region != "west") | (DF.plan != "l")).to_numpy()
     model = exact("age:region:plan", C=1).fit(DF[seen], Y[seen])
@@ -259,3 +267,16 @@ def test_bad_tables_are_refused_with_the_cause():
         model.predict(DF.assign(age=np.nan))
     with pytest.raises(ValueError, match="'owner' must hold True and False"):
         exact("I(~owner)").fit(DF, Y).predict({"owner": 2})
+
+
+def test_chunks_with_gaps_blank_columns_and_no_weight_give_the_fit_of_the_whole():
+    rows = np.arange(N)
+    table = DF.assign(region=DF.region.mask(rows < 500), age=DF.age.mask(rows % 9 == 0), owner=DF.owner.mask(rows < 9))
+    weight = np.where(rows < 1000, 1 + rows % 2, 0)
+    parts = [pd.read_csv(io.StringIO(table[k : k + 500].to_csv())) for k in (0, 500, 1000)]
+    chunks = [
+        {"X": X, "y": y, "sample_weight": own}
+        for X, y, own in zip(parts, np.split(Y, 3), np.split(weight, 3), strict=True)
+    ]
+    model = exact("scale(age) * region + C(region):C(month) + I(~owner) + region.isna()", missing="indicator", C=1)
+    assert_same(clone(model).fit_chunks(chunks), model.fit(table, Y, weight))

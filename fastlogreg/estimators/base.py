@@ -260,7 +260,8 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         self.classes_, self.coef_, self.intercept_ = classes, params[:, :-1].copy(), params[:, -1].copy()
 
     def _encoded(self, table: Table, schema: Schema, zero_fill: bool = False) -> Features:
-        return encode(table, schema, thread_count(self.n_threads), split=self._reads_blocks, zero_fill=zero_fill)
+        n_threads = 1 if table.shape[0] == 1 else thread_count(self.n_threads)  # counting the cores takes time
+        return encode(table, schema, n_threads, split=self._reads_blocks, zero_fill=zero_fill)
 
     def _known_features(self, X: Any, encoder: Encoder | None = None) -> Features:
         """`X`, matched to the columns of the fit. Without an `encoder`, gaps are zeros, as `coef_` needs."""

@@ -14,7 +14,7 @@ from ..table import Name, Table
 from .factors import Values, evaluate, input_series, input_type
 from .parsing import Expression, Parsed, parse
 from .rank import Span
-from .terms import choices, combinations, is_categorical
+from .terms import cell_order, choices, combinations, is_categorical
 
 SAMPLE_ROWS = 1_000_000  # of partitions, the most that transforms learn from
 PROBE_ROWS = 1000  # on which an expression is tried out
@@ -209,7 +209,7 @@ def _reordered(column: Column, first: list[Any], name: str) -> Column:
 
 
 def _cells(factors: list[Factor], seen: set[tuple[str | None, ...]]) -> list[list[int]]:
-    """Those that occur, with the first factor varying fastest, as in R."""
+    """Those that occur."""
     if len(factors) == 1:
         return [[k] for k in range(len(choices(factors[0])))]
     options: list[dict[str | None, Any]] = [
@@ -219,7 +219,7 @@ def _cells(factors: list[Factor], seen: set[tuple[str | None, ...]]) -> list[lis
         for factor in factors
     ]
     cells = (cell for levels in seen for cell in product(*map(dict.__getitem__, options, levels)))
-    return sorted(map(list, cells), key=lambda cell: cell[::-1])
+    return sorted(map(list, cells), key=cell_order)
 
 
 def _entry(factors: list[Factor], cells: list[list[int]], redundant: list[list[int]]) -> Column:
@@ -236,5 +236,5 @@ def _entry(factors: list[Factor], cells: list[list[int]], redundant: list[list[i
         "levels": levels,
         "factors": factors,
         "cells": cells,
-        "omitted": redundant,
+        "omitted": sorted(redundant, key=cell_order),
     }

@@ -1,5 +1,6 @@
 """Encode a formula's term. A product has a term for each cell: a choice of one level or field from every factor."""
 
+from bisect import bisect_left
 from itertools import product
 from math import prod
 from typing import Any
@@ -62,10 +63,8 @@ def term_entries(
         else:
             fields[k], complaint = _fields(values.table, values.columns, factor)
         complaints.append(complaint)
-    term_of = {tuple(cell): start + k for k, cell in enumerate(column["cells"])}
     if not levels:
-        entries = [Entries(_product(fields, cell), term) for cell, term in term_of.items()]
-        return entries, max(complaints)
+        return [Entries(_product(fields, cell), start + k) for k, cell in enumerate(column["cells"])], max(complaints)
 
     distinct, rows = combinations([codes for codes, _ in levels.values()], [len(own) for _, own in levels.values()])
     cells: Any = np.zeros((len(distinct), len(factors)), np.intp)
@@ -74,10 +73,28 @@ def term_entries(
     entries = []
     for choice in product(*(range(len(own)) for own in fields.values())):
         cells[:, list(fields)] = choice
-        terms = np.array([term_of.get(cell, -1) for cell in map(tuple, cells.tolist())])
+        terms = _search(column["cells"], cells)
         scale = _product(fields, cells[0]) if fields else None
-        entries.append(Entries(terms >= 0, np.maximum(terms, start), rows, scale=scale))
-    return entries, max(complaints) or _unseen_combinations(column, cells, list(levels))
+        entries.append(Entries(terms >= 0, start + np.maximum(terms, 0), rows, scale=scale))
+    if not any(complaints) and (unseen := (terms < 0) & (_search(column["omitted"], cells) < 0)).any():
+        names = {k: choices(factors[k]) for k in levels}
+        found = [":".join(own[cell[k]] for k, own in names.items()) for cell in cells[unseen]]
+        complaints.append(f"combinations unseen in the fit, which contribute nothing: {listed(found)}")
+    return entries, max(complaints)
+
+
+def cell_order(cell: list[int]) -> list[int]:
+    """The key by which a schema's cells are sorted: the first factor varies fastest, as in R."""
+    return cell[::-1]
+
+
+def _search(known: list[list[int]], cells: Array) -> Array:
+    """Where each of the cells is among those known, or -1. A few are found without reading all."""
+    if 20 * len(cells) > len(known):
+        place = {tuple(cell): k for k, cell in enumerate(known)}
+        return np.array([place.get(cell, -1) for cell in map(tuple, cells.tolist())])
+    found = ((bisect_left(known, cell_order(cell), key=cell_order), cell) for cell in cells.tolist())
+    return np.array([k if known[k : k + 1] == [cell] else -1 for k, cell in found])
 
 
 def _fields(table: Table, columns: list[int], factor: Factor) -> tuple[list[Array], str]:
@@ -94,12 +111,3 @@ def _product(fields: dict[int, list[Array]], cell: Any) -> Array:
     first, *others = (own[cell[k]] for k, own in fields.items())
     with np.errstate(all="ignore"):
         return prod(others, start=first)
-
-
-def _unseen_combinations(column: Column, cells: Array, categorical: list[int]) -> str:
-    seen = {tuple(cell[k] for k in categorical) for cell in column["cells"] + column["omitted"]}
-    if not (unseen := [cell for cell in map(tuple, cells[:, categorical].tolist()) if cell not in seen]):
-        return ""
-    names = [choices(column["factors"][k]) for k in categorical]
-    found = [":".join(own[level] for own, level in zip(names, cell, strict=True)) for cell in unseen]
-    return f"combinations unseen in the fit, which contribute nothing: {listed(found)}"
