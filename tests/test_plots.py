@@ -59,6 +59,22 @@ def test_odds_ratios(ax, classes):
     assert_allclose(limits, summary.odds_ratio_conf_int[..., 1:, :].reshape(-1, 2))
 
 
+def test_odds_ratios_name_references_and_units(ax):
+    X, y = make_dense(300, 2)
+    X = pd.DataFrame({"income": 3e4 * X[:, 0] / X[:, 0].std(), "rate": X[:, 1] / np.ptp(X[:, 1]) / 20})
+    X["plan"] = ["basic", "pro"] * 150
+    summary = LogisticRegression(C=np.inf).fit(X, y).summary(X, y)
+    labels = [label.get_text() for label in summary.plot(ax).get_yticklabels()]
+    assert labels == ["income per 10,000", "rate per 0.01", "plan[pro] vs basic"]
+    assert_allclose(np.log(np.array(ax.collections[1].get_offsets())[:, 0]), summary.coef[1:] * [1e4, 0.01, 1])
+
+
+def test_the_path_ranks_by_standardised_size(ax):
+    plots.path(CS, np.ones((7, 1, 1)) * [1e-4, 1], ["income", "flag"], ax, deviations=np.array([3e4, 0.5]))
+    assert legend(ax) == ["income", "flag"]
+    assert_allclose(ax.lines[1].get_ydata(), 3)
+
+
 def test_of_many_odds_ratios_the_clearest_are_drawn(ax):
     coef = np.linspace(-1, 1.001, 500)
     plots.odds_ratios(np.arange(500), coef, coef[:, None] + [-0.1, 0.1], 0.95, 4, ax)

@@ -194,7 +194,7 @@ def _column(X: Any, name: str) -> Array:
 def _is_chunks(X: Any) -> bool:
     """Rather than rows, which may also come as a list."""
     if not isinstance(X, list | tuple):
-        in_memory = hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, Mapping) or X is None
+        in_memory = hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, Mapping | str | None)
         return not (is_query(X) or in_memory)
     first = X[0] if X else ((), ())
     if isinstance(first, Mapping):

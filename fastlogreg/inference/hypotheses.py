@@ -101,7 +101,7 @@ def contrast_name(contrast: Any) -> str:
 
 def nested_fits(data: Dataset, fitted: Coefficients, dropped: Sequence[Sequence[int]]) -> tuple[Array, Array]:
     """Without each of these sets of terms: the highest log-likelihood, and the number of parameters."""
-    scaling = fitted.scaling
+    scaling, data = fitted.scaling, data.held_whole()
     whole = Objective(data, scaling, Problem(data, Settings(0.0)).objective(0.0).penalty)
     gram, found = data.gram(scaling), []
     for terms in dropped:
@@ -133,4 +133,4 @@ def _infimum(objective: Objective, theta: Array) -> float:
         return solution.point.value if solution.point and solution.status is Status.CONVERGED else np.nan
     terms = rank.classify_terms(objective.scaling, np.eye(objective.shape[1]))
     likelihood = Likelihood(objective, [separating(objective, terms, separation.direction)])
-    return maximise(likelihood, likelihood.evaluate(solution.theta), terms, 0, objective).point.value
+    return maximise(likelihood, likelihood.evaluate(solution.theta), terms, 0).point.value

@@ -13,19 +13,19 @@ from ..solvers import DEFAULT_TOL, Settings
 from ..solvers.methods.descent import Proposal, descend
 from ..solvers.objective import Accumulator, Objective, Point
 from ..solvers.problem import Problem
-from ..solvers.separation import find_separation
 from ..solvers.solution import Start
 from ..solvers.stopping import History, StoppingCriterion
 from . import rank
 from .clusters import cluster_meat
 from .estimate import Coefficients, Estimate, compared_scores, display_units, placed
-from .limit import in_limit, lengthened
+from .limit import further_directions, in_limit, lengthened
 from .request import OTHER_DATA, FitRecord, Request
 from .sums import InferenceAccumulator, Sums, null_loss
 
 SETTLED = 1e-5  # a step that moves no score further leaves the standard errors right to about six digits
+ROUNDING = 0.01  # steps that stop shrinking under this are rounding, on nearly collinear columns
 MAX_STEPS = 30
-MAX_DIRECTIONS = 8  # the first nearly always separates all that can be
+MAX_ROUNDS = 4  # of descending, and then ruling out what has faded. One nearly always serves.
 NO_OPTIMUM = (
     "summary found no finite optimum near the fit. Either the classes are separated, and firth=True gives finite"
     " estimates, or the fit needs a smaller tol."
@@ -66,7 +66,7 @@ class ExactNewton:
     """On some entries of theta. It stops once a step hardly moves the scores, which proves that an optimum exists."""
 
     def __init__(self, unknowns: Array) -> None:
-        self.unknowns, self.move, self.settled = unknowns, np.inf, False
+        self.unknowns, self.move = unknowns, np.inf
         self.gaps: list[float] = []
 
     def accumulator(self, proposal: Proposal | None) -> None:
@@ -78,13 +78,13 @@ class ExactNewton:
         try:
             self.inverse = rank.inverse(hessian.matrix[np.ix_(self.unknowns, self.unknowns)])
         except np.linalg.LinAlgError:
+            self.move = np.inf
             return Proposal(step, 0.0)
         step.ravel()[self.unknowns] = -self.inverse @ grad
         self.gaps.append(grad @ self.inverse @ grad / 2)
         previous, self.move = self.move, (np.abs(step) * hessian.max_abs).max()
-        # The second is rounding, on nearly collinear columns.
-        self.settled = self.move <= SETTLED or previous / 2 < self.move < 0.01
-        return Proposal(step, 0.0 if self.settled else self.gaps[-1], final=self.settled)
+        settled = self.move <= SETTLED or previous / 2 < self.move < ROUNDING
+        return Proposal(step, 0.0 if settled else self.gaps[-1], final=settled)
 
 
 class Maximum(NamedTuple):
@@ -95,23 +95,22 @@ class Maximum(NamedTuple):
     held: Array  # the entries that the limit leaves open, given `newton.unknowns`
 
 
-def maximise(
-    likelihood: Likelihood, point: Point, terms: rank.Terms, base: int, search: Objective, power: int = 0
-) -> Maximum:
-    """From a point near the infimum. `search` is the objective in which to look for more separation."""
+def maximise(likelihood: Likelihood, point: Point, terms: rank.Terms, base: int) -> Maximum:
+    """From a point near the infimum."""
     size, scores = likelihood.shape[1], compared_scores(likelihood.loss, base)
     unknowns = rank.intercept_first((scores[:, None] * size + terms.free).ravel(), size)
-    for _ in range(MAX_DIRECTIONS):
+    for _ in range(MAX_ROUNDS):
         directions = list(likelihood.directions)
         held = rank.dependent(point.statistics.hessian.matrix, unknowns) if directions else rank.NO_TERMS
         newton = ExactNewton(np.setdiff1d(unknowns, held))
         stopping = StoppingCriterion(0.0, max_iter=MAX_STEPS)
         solution = descend(likelihood, newton, Start(point.theta, point=point), stopping, History())
-        if newton.settled and solution.point:
-            return Maximum(likelihood, solution.theta, solution.point, newton, held)
-        if not (found := find_separation(search, solution.theta, False).separation):
+        more = further_directions(likelihood, solution.theta, likelihood.directions, unknowns) if directions else []
+        if not more:
+            if newton.move < ROUNDING and solution.point:
+                return Maximum(likelihood, solution.theta, solution.point, newton, held)
             break
-        likelihood = Likelihood(search, [*directions, separating(likelihood, terms, found.direction)], power)
+        likelihood = Likelihood(likelihood, directions + more, likelihood.power)
         point = likelihood.evaluate(solution.theta)
     raise ValueError(NO_OPTIMUM)
 
@@ -123,8 +122,7 @@ def separating(objective: Objective, terms: rank.Terms, direction: Array) -> Arr
 
 def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) -> Estimate:
     """One pass serves, unless the fit stopped short of the optimum or the classes are separated."""
-    settings = Settings(0.0, fit_intercept=record["fit_intercept"])
-    plain = Problem(data, settings).objective(0.0)
+    plain = Problem(data, Settings(0.0, fit_intercept=record["fit_intercept"])).objective(0.0)
     power = 0 if request.cov_type in ("classical", "cluster") else 2 if request.weight_type == "sampling" else 1
     likelihood, separation = Likelihood(plain, [], power), record.get("separation")
     first = likelihood.evaluate(likelihood.to_theta(params))
@@ -142,8 +140,7 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     if separation is not None:
         likelihood = Likelihood(plain, [separating(likelihood, terms, separation)], power)
         point = likelihood.evaluate(first.theta)
-    search = Problem(data, settings._replace(bounds=record["bounds"])).objective(0.0) if record["bounds"] else plain
-    likelihood, theta, point, newton, held = maximise(likelihood, point, terms, request.base, search, power)
+    likelihood, theta, point, newton, held = maximise(likelihood, point, terms, request.base)
     if not len(likelihood.directions):
         check_gap(newton.gaps[0], first.value, plain.shape[0] * plain.n_columns, record)
     elif not point.statistics.n_rows:

@@ -6,16 +6,20 @@ are laid out as [direction, score, term], and are so long that a difference of 1
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from scipy.optimize import linprog
 
 from ..data import Array, Block, Dataset, Features
 from ..data.dataset import most_rows
 from ..model import Loss
 from ..solvers.objective import Objective
 from ..solvers.separation import MARGIN_NOISE
+from . import rank
 
 FAR = 1e30  # an offset that no score makes up for
+FADED = 1e-3  # near the infimum, a class that can still be ruled out is far less probable than this
 
 
 def lengthened(objective: Objective, direction: Array) -> Array:
@@ -68,3 +72,56 @@ def summed_loss(data: Dataset, params: Array, directions: Array) -> float:
         return sum(in_limit(block, directions).add_loss_grad(params, unused) for block in blocks)
 
     return data.sum(add_up, len(params), 1, most_rows(len(params)))
+
+
+def further_directions(objective: Objective, theta: Array, directions: Array, unknowns: Array) -> list[Array]:
+    """Those that rule out all else that can be. A fit stops at the first direction that it proves, which may not.
+
+    They must leave alone the classes that have not faded at `theta`. Linear programs choose among the few that do.
+    """
+    params, scaling, loss, mask = (
+        objective.to_params(theta),
+        objective.scaling,
+        objective.loss,
+        np.ones(theta.shape, bool),
+    )
+
+    def contested(block: Block) -> Array:
+        return (in_limit(block, directions).probabilities(params) >= FADED) | (block.y.shares(loss.n_classes) > 0)
+
+    def hessian(blocks: Iterator[Block]) -> Any:
+        pairs = ((block, contested(block)) for block in blocks)
+        shares = ((block, own / own.sum(axis=1, keepdims=True)) for block, own in pairs)
+        return sum(loss.exact_hessian(block.features, own, block.weights(), scaling, mask)[0] for block, own in shares)
+
+    matrix = objective.data.sum(hessian, 4 * len(theta), 256, most_rows(4 * len(theta)))
+    if not len(held := rank.dependent(matrix, rank.intercept_first(unknowns, theta.shape[1]))):
+        return []
+    basis = rank.null_vectors(matrix, held, np.setdiff1d(unknowns, held))
+    basis = (basis / np.abs(basis).max(axis=1, keepdims=True)).reshape(-1, *theta.shape)
+    lines = np.array([objective.to_params(move) for move in basis])
+
+    def margins_of(blocks: Iterator[Block]) -> list[Array]:
+        return [_margins(block, lines, ~contested(block), directions) for block in blocks]
+
+    width, found = len(lines) * loss.n_classes, []
+    margins = np.unique(np.vstack(objective.data.sum(margins_of, width, 1, most_rows(width))), axis=0)
+    while len(margins):
+        weights = linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1)).x
+        if weights is None or not (gained := margins @ weights > 1e-6).any():
+            break
+        found.append(lengthened(objective, np.tensordot(weights, basis, 1)))
+        margins = margins[~gained]
+    return found
+
+
+def _margins(block: Block, lines: Array, faded: Array, directions: Array) -> Array:
+    """How far each line raises a row's own class over a faded one that is not ruled out, for the pairs that move."""
+    loss, moves = block.loss, scores_of(block.features, lines)
+    z = loss.class_scores(moves.reshape(-1, loss.n_scores)).reshape(len(moves), len(lines), -1)
+    out = ruled_out(loss, scores_of(block.features, directions))
+    rows, rivals = np.nonzero(faded & ~out & (block.weights() > 0)[:, None])
+    margins = z[rows, :, block.y.shares(loss.n_classes).argmax(axis=1)[rows]] - z[rows, :, rivals]
+    margins *= np.abs(margins) > 100 * MARGIN_NOISE
+    margins = margins[margins.any(axis=1)]
+    return margins / np.abs(margins).max(axis=1, keepdims=True)

@@ -1,5 +1,9 @@
 """Separated terms are marked, and the others have the figures of the limiting fit."""
 
+import re
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,34 +92,43 @@ def test_columns_are_dropped_from_a_separated_fit():
         assert_allclose(dropped.statistic[name], ours.compare(summarize(table.drop(columns=name), y))[0], atol=1e-5)
 
 
-def separated_rows(X, y):
-    """By a linear program: all the rows that some direction predicts exactly."""
-    A = np.column_stack((X, np.ones(len(y)))) * (2 * y - 1)[:, None]
-    (n, d), bounds = A.shape, [(None, None)] * A.shape[1] + [(0, 1)] * len(y)
-    return (
-        linprog(np.append(np.zeros(d), -np.ones(n)), np.hstack((-A, np.eye(n))), np.zeros(n), bounds=bounds).x[d:] > 0.5
-    )
+def pairs_of(X, y):
+    """The gradient of the margin of each row's class over each other, in the coefficients of all but the first."""
+    classes = np.eye(y.max() + 1)[:, 1:]
+    rows, rivals = np.nonzero(y[:, None] != np.arange(len(classes)))
+    design = np.column_stack((np.ones(len(y)), X))[rows]
+    return ((classes[y[rows]] - classes[rivals])[..., None] * design[:, None]).reshape(len(rows), -1), rows
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_small_tables_against_a_linear_program(seed):
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("seed", range(12))
+def test_small_tables_against_a_linear_program(seed, classes):
     rng = np.random.default_rng(seed)
-    n = rng.integers(25, 70)
-    X = np.column_stack((rng.random((n, 7)) < rng.uniform(0.03, 0.3, 7), rng.integers(-2, 3, (n, 2))))
-    X = X[:, X.any(axis=0)] * 1.0
-    y = (X @ rng.normal(size=X.shape[1]) + rng.logistic(size=n) > 0) * 1
-    rest, given = ~separated_rows(X, y), sp.csr_array(X) if seed % 2 else X
-    if not rest.any():
-        with pytest.raises(ValueError, match="separated in every row"):
-            summarize(given, y)
-        return
-    ours, theirs = summarize(given, y), summarize(X[rest], y[rest])
-    assert ours.n_separated == n - rest.sum()
-    known = np.isfinite(ours.std_err)
-    assert_allclose([ours.coef[known], ours.std_err[known]], [theirs.coef[known], theirs.std_err[known]], 1e-4, 1e-7)
-    design = np.column_stack((np.ones(n), X))[rest] * ~np.isin(ours.marks, ["collinear", "constant"])
-    ranks = [np.linalg.matrix_rank(np.delete(design, j, axis=1)) for j in range(len(known))]
-    assert (known == (ranks < np.linalg.matrix_rank(design))).all()
+    n = rng.integers(35, 70)
+    X = np.column_stack((rng.random((n, 6)) < rng.uniform(0.03, 0.3, 6), rng.normal(size=(n, 2))))
+    y = (X @ rng.normal(size=(8, classes)) + rng.gumbel(size=(n, classes))).argmax(axis=1)
+    y = np.unique(y, return_inverse=True)[1]
+    (pairs, rows), ours = pairs_of(X, y), summarize(sp.csr_array(X) if seed % 2 else X, y)
+    (count, size), known = pairs.shape, np.isfinite(ours.std_err)
+    # The most pairs whose margins can all be 1 or more, while none is negative.
+    gains, bounds = np.append(np.zeros(size), -np.ones(count)), [(None, None)] * size + [(0, 1)] * count
+    rest = linprog(gains, np.hstack((-pairs, np.eye(count))), np.zeros(count), bounds=bounds).x[size:] < 0.5
+    kept = np.unique(rows[rest])
+    assert ours.n_separated == n - len(kept)
+    design = pairs[rest] * np.resize(~np.isin(ours.marks, ["collinear", "constant"]), size)
+    ranks = [np.linalg.matrix_rank(np.delete(design, j, axis=1)) for j in range(size)]
+    assert (known.ravel() == (ranks < np.linalg.matrix_rank(design))).all()
+    if classes == 2:
+        theirs = summarize(X[kept], y[kept])
+        assert_allclose([ours.coef[known], ours.std_err[known]], [theirs.coef[known], theirs.std_err[known]], 1e-4)
+
+
+def test_a_record_without_a_direction_asks_for_a_new_fit():
+    table, y = make_table("c")
+    model = LogisticRegression(C=np.inf).fit(table, y)
+    del model._record["separation"]
+    with pytest.raises(ValueError, match="fit again"):
+        model.summary(table, y)
 
 
 def test_the_census():
@@ -127,3 +140,8 @@ def test_the_census():
         "occupation[Transport-moving]": "collinear",
         "native_country[Holand-Netherlands]": "separated",
     }
+
+
+def test_the_example_on_flights(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "reason_codes.py"))
+    assert re.search(r"dest\[LEX\].*separated", capsys.readouterr().out)
