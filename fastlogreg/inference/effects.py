@@ -16,7 +16,7 @@ from ..data import Array, Features
 from ..data.dataset import combine, transposed_product
 from ..data.inputs import refuse_non_finite
 from ..data.tables.schema import Column, Schema, column_name, input_names, number_column, term_names
-from ..data.tables.table import Table, as_frame
+from ..data.tables.table import Table, as_frame, is_table
 from .columns import entries
 from .estimate import Coefficients
 from .limit import offsets_for, ruled_out, scores_of
@@ -119,23 +119,29 @@ def _levels(name: str, levels: list[Any], fitted: Coefficients, rows: Rows) -> S
 
 def _derivative(name: str, fitted: Coefficients, rows: Rows) -> Sums:
     """From three points on one side, which stay within the range of the column, as a root or a logarithm needs."""
-    table = Table(rows.X)
+    table = Table(_frame(rows).to_native())
     x = table.numbers(table.names.index(name)).astype(np.float64)
-    top = np.fmax.reduce(x)
-    spread = np.nan_to_num(top - np.fmin.reduce(x)) or 1.0
-    step = np.maximum(
-        STEP * np.where(x == 0, spread, np.clip(np.abs(x), STEP * spread, spread)), 4 * np.spacing(abs(x))
-    )
-    step = np.nan_to_num(x + np.where(x + 2 * step > top, -step, step) - x, nan=1.0)
+    bottom, top = np.fmin.reduce(x), np.fmax.reduce(x)
+    spread = np.nan_to_num(top - bottom) or 1.0
+    size = np.clip(np.where(x == 0, 1, np.abs(x)), STEP * spread, spread)
+    step = np.maximum(STEP * size, 4 * np.spacing(np.abs(x)))
+    step[(x + 2 * step > top) & (x - 2 * step >= bottom)] *= -1
+    step = np.nan_to_num(x + step - x, nan=1.0)  # as it is rounded
     rows = rows._replace(weight=rows.weight / step if len(rows.weight) else 1 / step)
-    moved = (nw.new_series(name, x + k * step, backend=as_frame(rows.X).implementation) for k in (1, 2))
+    moved = (nw.new_series(name, x + k * step, backend=_frame(rows).implementation) for k in (1, 2))
     points = _stacked([_probabilities(fitted, own) for own in (rows, *(_changed(rows, name, to) for to in moved))])
     effects, gradients, _ = (2 * own[:1] - own[1:] / 2 for own in _against_first(points))
     return Sums(effects, gradients, np.diff(points.effects, 2, axis=0))
 
 
+def _frame(rows: Rows) -> Any:
+    if not is_table(rows.X):
+        raise ValueError("Marginal effects under a formula need X to be a table, such as a pandas DataFrame.")
+    return as_frame(rows.X)
+
+
 def _changed(rows: Rows, name: str, values: Any) -> Rows:
-    return rows._replace(features=rows.encode(as_frame(rows.X).with_columns(values.alias(name)).to_native()))
+    return rows._replace(features=rows.encode(_frame(rows).with_columns(values.alias(name)).to_native()))
 
 
 def _slopes(terms: Array, fitted: Coefficients, rows: Rows) -> Sums:

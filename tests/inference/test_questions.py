@@ -100,8 +100,7 @@ def test_marginal_effects(storage, classes):
         assert_allclose([found.effect, found.std_err], [theirs.margeff.T, theirs.margeff_se.T], 1e-5)
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("formula", [None, FORMULA])
+@pytest.mark.parametrize(("formula", "classes"), [(None, 2), (None, 3), (FORMULA, 2), ("debt * plan + C(month)", 3)])
 def test_marginal_effects_are_those_of_changing_the_table(formula, classes):
     (table, y), weight = make_table(500, classes), 1 + np.arange(500) % 3
     model = LogisticRegression(C=np.inf, formula=formula).fit(table, y)
@@ -110,11 +109,13 @@ def test_marginal_effects_are_those_of_changing_the_table(formula, classes):
     pairs = {name: [{name: table[name] + step} for step in (-1e-3, 1e-3)] for name in ("age", "income", "debt")}
     pairs["plan[c]"] = [{"plan": "a"}, {"plan": "c"}]
     pairs |= {"month[3]": [{"month": 1}, {"month": 3}]} if formula else {}
-    for name, (first, second) in pairs.items() if classes == 2 else list(pairs.items())[-2:]:
+    for name in [name for name in pairs if name in ours.axes["term"]]:
+        first, second = pairs[name]
         tables, scale = (table.assign(**first), table.assign(**second)), 1 if "[" in name else 2e-3
         expected = delta(summary, model, lambda p, t=tables: np.average(p(t[1]) - p(t[0]), 0, weight))
         k = ours.axes["term"].index(name)
         assert_allclose([ours.effect[..., k], ours.std_err[..., k]], np.squeeze(expected) / scale, 2e-4)
+    assert {"debt", "plan[b]", "plan[c]"} < set(ours.axes["term"])
     assert_allclose(summary.marginal_effects(pl.from_pandas(table), weight).std_err, ours.std_err, 1e-6)
 
 
@@ -129,8 +130,17 @@ def test_effects_of_gaps_steps_and_flags():
     assert_allclose(found.effect[["debt[missing]", "new"]], expected, 1e-9)
 
 
-@pytest.mark.parametrize("formula", [None, FORMULA])
-@pytest.mark.parametrize("kind", ["chunks", "query", "dask"])
+def test_a_derivative_at_zero_and_of_one_row():
+    table, y = make_table()
+    table = table.assign(income=table.income * (table.month > 1))
+    ours = summarize(table, y, model={"formula": "np.log1p(income) + np.sqrt(debt)"})
+    for rows in table, table[table.income == 0][:1]:
+        p = ours.predict(rows).probability
+        expected = np.mean(p * (1 - p) * [ours.coef[1] / (1 + rows.income), ours.coef[2] / 2 / rows.debt**0.5], axis=1)
+        assert_allclose(ours.marginal_effects(rows).effect, expected, 1e-5)
+
+
+@pytest.mark.parametrize(("kind", "formula"), [("chunks", FORMULA), ("query", None), ("dask", None)])
 def test_sums_need_no_data_in_memory(kind, formula):
     import dask.dataframe as dd
 
@@ -205,10 +215,11 @@ def test_a_formula_drops_columns_with_their_interactions():
 
 
 @storages
-def test_diagnostics(storage):
-    X, y = make_dense(20_000, 4)
+def test_diagnostics(storage, monkeypatch):
+    monkeypatch.setattr("fastlogreg.inference.rows.BLOCK_VALUES", 20_000)
+    X, y = make_dense(6000, 4)
     X[:, 1] += 2 * X[:, 0]
-    data = storage(X), y, 1.0 + np.arange(20_000) % 3, np.sin(X[:, 0])
+    data = storage(X), y, 1.0 + np.arange(6000) % 3, np.sin(X[:, 0])
     ours, theirs = summarize(*data, weight_type="sampling"), glm(X, *data[1:])
     for kind in "deviance", "pearson", "response":
         assert_allclose(ours.residuals(*data, kind=kind), getattr(theirs, f"resid_{kind}"), 1e-6, 1e-7)

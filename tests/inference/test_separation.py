@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, load
 from reference import make_dense, real_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:The classes are perfectly separated", "ignore:Without a penalty")
@@ -121,6 +121,12 @@ def test_small_tables_against_a_linear_program(seed, classes):
     if classes == 2:
         theirs = summarize(X[kept], y[kept])
         assert_allclose([ours.coef[known], ours.std_err[known]], [theirs.coef[known], theirs.std_err[known]], 1e-4)
+
+
+def test_a_saved_model_keeps_its_direction(tmp_path):
+    table, y = make_table("c")
+    LogisticRegression(C=np.inf).fit(table, y).save(tmp_path / "model.json")
+    assert load(tmp_path / "model.json").summary(table, y).n_separated == 200
 
 
 def test_a_record_without_a_direction_asks_for_a_new_fit():
