@@ -62,6 +62,8 @@ class Coefficients:
 
     def in_each_class(self, rows: sp.csr_array) -> sp.csr_array:
         """Rows over one class's terms, as rows over theta.ravel() for each class but the base."""
+        if not self.loss.shift_invariant:
+            return rows
         return sp.csr_array(sp.kron(sp.eye_array(len(self.theta), format="csr")[self.compared], rows, "csr"))
 
     def drifts(self, rows: Array | sp.csr_array) -> Array:

@@ -47,7 +47,7 @@ def joint_test(estimate: Estimate, terms: Sequence[int]) -> ChiSquare:
     if constant.any() and not np.delete(constant, tested).any():
         rows = sp.csr_array(rank.contrasts(constant[tested])) @ rows
     rows = fitted.in_each_class(rows)
-    if (drifts := fitted.drifts(rows)).any():
+    if len(fitted.undetermined) and (drifts := fitted.drifts(rows)).any():
         moved, drifts = drifts.any(axis=1), drifts[:, drifts.any(axis=0)]
         steady = null_space((drifts[moved] / np.abs(drifts).max(axis=0)).T, 1e-7).T
         rows = sp.vstack((rows[np.flatnonzero(~moved)], sp.csr_array(steady) @ rows[np.flatnonzero(moved)]), "csr")
