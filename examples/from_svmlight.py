@@ -20,4 +20,4 @@ def train(n_features: int, paths: list[str]) -> LogisticRegression:
 
 if __name__ == "__main__":
     model = train(int(sys.argv[1]), sys.argv[2:])
-    print(f"Read the files {model.n_passes_:.0f} times. Intercept: {model.intercept_.round(4)}")
+    print(f"Intercept: {model.intercept_.round(4)}")

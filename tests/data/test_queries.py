@@ -79,6 +79,9 @@ def test_only_the_columns_in_use_are_read(reader, tmp_path):
     model = LogisticRegression(formula=f"late ~ `{ODD}`").fit(query := READERS[reader](path))
     np.testing.assert_allclose(model.coef_, LogisticRegression().fit(X[:, [1]], Y).coef_, atol=1e-7)
     assert model.score(query) == np.mean(np.asarray(model.predict(query)) == FRAME["late"])
+    if reader == "dask":
+        for columns in query[[ODD]], query.drop(columns=["late", "shift"]):
+            np.testing.assert_allclose(LogisticRegression().fit(columns, query["late"]).coef_, model.coef_, atol=1e-7)
 
 
 @pytest.mark.parametrize("reader", READERS)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ...model import Scaling
 from ..dataset import combine
 from ..limits import memory_limit
 from ..matrices.dense import Dense
@@ -21,7 +20,7 @@ from .spool import Budget, SpillError
 from .stack import slices, stack_datasets, stack_features
 
 COPY_BYTES = 64e6  # a larger copy of rows or columns goes to files
-ROW_STATE_BYTES = 512e6  # what solvers may keep by row, unless the cache's own budget is larger
+ROW_STATE_BYTES = 440e6  # what solvers may keep by row, unless the cache's own budget is larger
 
 
 class MappedSparse(Sparse):
@@ -32,10 +31,6 @@ class MappedSparse(Sparse):
 class MappedSideBySide(SideBySide):
     def compacted(self, n_threads: int) -> None:
         """That would copy all the values."""
-
-    def scaled_rows(self, rows: Array | slice, scaling: Scaling, dtype: type = np.float64) -> Any:
-        part = self.block(slice(*rows.indices(self.shape[0]))) if isinstance(rows, slice) else self.take(rows)
-        return part.scaled_rows(slice(None), scaling, dtype)
 
     @cached_property
     def _csr(self) -> Sparse:
@@ -78,7 +73,7 @@ class Cached(MemoryDataset):
 
     def suits_random_access(self, budget: float) -> bool:
         """Whether a solver's arrays by row would be small, and the system can keep the files in memory."""
-        few_rows = len(self.y) * (56 + 8 * self.n_scores) <= max(ROW_STATE_BYTES, budget)
+        few_rows = len(self.y) * (72 + 16 * self.n_scores) <= max(ROW_STATE_BYTES, budget)
         return not self.mapped or (few_rows and len(self.y) * self.row_bytes <= memory_limit())
 
     def partitions(self) -> Iterator[MemoryDataset]:

@@ -152,6 +152,7 @@ def _add(*results: Any) -> Any:
 def _partitions(X: Any, columns: Sequence[Any] | None, prune: bool = True, **per_row: Any) -> list[tuple[Any, ...]]:
     """For each partition of X's rows, the delayed parts of X and of each of `per_row`."""
     if _is_frame(X) and X.ndim == 2:
+        X, per_row = _gathered(X, per_row) if prune else (X, per_row)
         selection = Selection.of(list(X.columns), columns, per_row)
         if not any(map(is_dask, per_row.values())):  # one plan then reads all that is needed, and no more
             X = (X[selection.needed] if prune else X).optimize()
@@ -160,6 +161,24 @@ def _partitions(X: Any, columns: Sequence[Any] | None, prune: bool = True, **per
     elif named := [name for name, value in per_row.items() if isinstance(value, str)]:
         raise ValueError(f"{named[0]} is the name of a column, but X is not a table.")
     return _aligned(X, per_row)
+
+
+def _gathered(X: Any, per_row: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Series that are selected from the same frame as X become named columns of it."""
+    own = {
+        argument: f"__{argument}__"
+        for argument, values in per_row.items()
+        if _is_frame(values) and values.ndim == 1 and _origin(values) == _origin(X)
+    }
+    return X.assign(**{name: per_row[argument] for argument, name in own.items()}) if own else X, per_row | own
+
+
+def _origin(frame: Any) -> str:
+    """The name of the step that these columns are selected from."""
+    step = frame.expr
+    while type(step).__name__ in ("Projection", "Drop"):
+        step = step.frame
+    return step._name
 
 
 def _aligned(X: Any, per_row: dict[str, Any]) -> list[tuple[Any, ...]]:

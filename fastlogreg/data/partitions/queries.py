@@ -1,15 +1,8 @@
 """Queries: a Polars LazyFrame, an Arrow dataset or a DuckDB relation, streamed by the library's own batch reader.
 
-Test `is_query(X)` before `is_table(X)`. `columns` names the columns of X that are in use, such as those of a formula or
-of a fit; None means all but those named as `y`, `sample_weight` or `offset`. Each of these three is a column's name,
-None or a number, and a multinomial offset is a list of names.
-
-- To fit or summarise, if `is_query(X) or is_dask(X)`: `source_of(X, columns, n_threads, y=y, sample_weight=...,
-  offset=...)` is the `Source` for `as_partitioned`, whose last parameter is the estimator's `cache_size`: megabytes, by
-  default `CACHE_SIZE`, or None for no cache. Beside a Dask frame, the three may also be Dask collections.
-- To score either: `accuracy(score, source_of(...))`, where `score` takes (X, y, sample_weight, offset) in memory.
-- To predict: `predict_query(predict, X, columns, offset)`, where `predict` takes (X, offset) in memory. For Dask,
-  `predict_lazily` takes `columns` too, and a name as `offset`.
+`columns` names the columns of X that are in use, such as those of a formula or of a fit; None means all that no other
+argument names. `y`, `sample_weight` and `offset` are each a column's name, a number or None, and a multinomial offset
+is a list of names. Beside a Dask frame, they may also be Dask collections.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -109,7 +102,9 @@ def _batches(X: Any, names: list[str], size: int) -> Generator[Any, None, None]:
         with X.project(", ".join(f"#{position[name] + 1}" for name in names)).to_arrow_reader(size) as reader:
             yield from (table.rename_columns(names) for table in _joined(reader, size))
     else:
-        yield from _joined(X.to_batches(names, batch_size=size, batch_readahead=1, fragment_readahead=1), size)
+        # With threads, Arrow runs hundreds of megabytes further ahead of a slow consumer.
+        batches = X.to_batches(names, batch_size=size, batch_readahead=1, fragment_readahead=1, use_threads=False)
+        yield from _joined(batches, size)
 
 
 def _joined(batches: Iterable[Any], size: int) -> Iterator[Any]:
