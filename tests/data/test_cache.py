@@ -158,6 +158,15 @@ def test_too_many_rows_for_arrays_by_row_are_still_read_once(l1_ratio, monkeypat
     assert found == pytest.approx(known, rel=1e-6)
 
 
+def test_too_many_rows_of_a_table_are_fitted_by_both_estimators(monkeypatch):
+    monkeypatch.setattr(cached, "ROW_STATE_BYTES", 1000)
+    monkeypatch.setattr(census, "SAMPLE_VALUES", 10_000)
+    table = TABLES["text between numbers"]
+    expected = LogisticRegression().fit(table, Y).predict_proba(table)
+    for model, tolerance in (LogisticRegression(), 1e-6), (SGDLogisticRegression(random_state=0), 0.1):
+        np.testing.assert_allclose(fit(model, cut(table, Y), 0).predict_proba(table), expected, atol=tolerance)
+
+
 def test_neither_the_cache_nor_copies_of_it_outgrow_the_budget():
     def traced(call):
         tracemalloc.start()

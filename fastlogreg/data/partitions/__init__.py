@@ -1,1 +1,1 @@
-"""Rows that are never all in memory: `chunks` and `dask` each feed a `partitioned` dataset, after a `census`."""
+"""Rows in parts: `chunks`, `queries` and `dask`. After a `census` they lie in a `cache`, or stay `partitioned`."""

@@ -48,7 +48,7 @@ def as_mapped(features: Features) -> Features:
 
 
 class Views(list[MemoryDataset]):
-    """The chunks, uncopied, as the `Parts` of a partitioned dataset."""
+    """Runs of rows, uncopied, as the `Parts` of a partitioned dataset."""
 
     def sum(self, compute: Callable[[MemoryDataset], Result]) -> Result:
         return reduce(lambda total, result: combine([total, result]), map(compute, self))
@@ -79,11 +79,11 @@ class Cached(MemoryDataset):
     def partitions(self) -> Iterator[MemoryDataset]:
         """SGD takes the chunks in turn, as it does without the cache, and so reads the files in order."""
         rows = replace(self, features=self.features.csr()) if isinstance(self.features, SideBySide) else self
-        return iter(rows.canonical().chunks())  # or it would keep a canonical copy of each
+        rows = rows.canonical()  # or it would keep a canonical copy of each
+        return iter(rows.views(starmap(slice, pairwise(self.edges))))
 
-    def chunks(self) -> "Views":
+    def views(self, parts: Iterable[slice]) -> Views:
         plain = MemoryDataset(self.features, self.y, self.weight, self.offset, self.class_totals, self.n_threads)
-        parts = starmap(slice, pairwise(self.edges))
         return Views(plain._subset(_view(self.features, rows), rows, self.weight[rows]) for rows in parts)
 
     def take(self, rows: Array, weight: Array) -> MemoryDataset:

@@ -29,7 +29,7 @@ from .dask import DaskPartitions
 from .decoding import Decoder, Decoding, Source
 from .kept import can_encode
 from .spool import Budget, SpillError
-from .stack import stack_datasets
+from .stack import slices, stack_datasets
 
 CACHE_SIZE = 256  # megabytes
 
@@ -143,7 +143,10 @@ def as_partitioned(
 def _cached(
     source: Chunks, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int, size: float
 ) -> tuple[Dataset, Array] | None:
+    """None if the disk is full."""
+
     def read(known: Schema | None) -> tuple[Cached, Array] | Schema:
+        """Only the schema, if it takes a second read to encode the tables under it."""
         with Budget(size) as budget:
             census = source.census((cache := Cache(budget, missing, known)).count)
             classes, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
@@ -166,7 +169,7 @@ def _cached(
     data, classes = found
     if data.suits_random_access(size):
         return found
-    parts = data.chunks()
+    parts = data.views(slices(len(data.y), data.features.row_size))
     return Partitioned(parts, *parts.sample(), len(data.y), data.class_totals, data.features.schema), classes
 
 
