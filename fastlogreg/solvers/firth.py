@@ -17,6 +17,7 @@ from ..data.dataset import most_rows
 from .blas import single_threaded_blas
 from .curvature.cholesky import dependent_columns
 from .curvature.hessian import HessianAccumulator
+from .curvature.quadratic_model import MAX_RELATIVE_STEP
 from .curvature.secants import Secants
 from .fit import Fit
 from .fit import fit as ordinary_fit
@@ -24,10 +25,12 @@ from .methods.descent import Proposal, descend
 from .objective import Accumulator, Point
 from .problem import Problem, Settings
 from .solution import Start, Status
-from .stopping import History, StoppingCriterion, Watcher
+from .stopping import DEFAULT_TOL, History, StoppingCriterion, Watcher
 
 MAX_TERMS = 1000  # a pass costs the square of the number of terms, for each row
-LONGEST_STEP = 5.0  # in scores, for a typical row
+# The objective is not convex, so a long step may reach a worse local optimum.
+MAX_STEP = 5.0  # in scores, for a typical row: the default of R's logistf
+START_TOL = 1e-4  # of the L2 fit that gives the start, whose optimum is another anyway
 
 
 class FirthObjective:
@@ -42,7 +45,7 @@ class FirthObjective:
         self.collinear = dependent_columns(gram)
         self.free = np.setdiff1d(np.flatnonzero(self.loss.scaling.inv_scale), self.collinear)
         self._square = np.ix_(self.free, self.free)
-        self._ceiling = 0.5 * np.linalg.slogdet(gram[self._square] / 4)[1]
+        self._max_half_log_det = 0.5 * np.linalg.slogdet(gram[self._square] / 4)[1]
 
     def whole(self, theta: Array) -> Array:
         """Rows over the free entries, with zeros put in for the others."""
@@ -52,7 +55,7 @@ class FirthObjective:
 
     def penalised_log_likelihood(self, value: float) -> float:
         """In the data's own units, as other packages report it."""
-        return self._ceiling - value - np.log(self.loss.scaling.inv_scale[self.free]).sum()
+        return self._max_half_log_det - value - np.log(self.loss.scaling.inv_scale[self.free]).sum()
 
     def shifted(self, point: Point) -> Point:
         return point
@@ -73,7 +76,7 @@ class FirthObjective:
         """Two passes: one for the information matrix, and one for each row's leverage under it."""
         plain = self.loss.evaluate(self.whole(theta), HessianAccumulator(self.loss, 1, None))
         root, failed = dpotrf(plain.statistics.matrix[self._square], lower=True)
-        value = plain.value + self._ceiling - np.log(root.diagonal()).sum()
+        value = plain.value + self._max_half_log_det - np.log(root.diagonal()).sum()
         if failed or not np.isfinite(value):
             return Point(theta, np.inf, theta)
         whitener = dtrtri(root, lower=True)[0]
@@ -107,13 +110,13 @@ class FisherScoring:
     def propose(self, point: Point, stopping: StoppingCriterion) -> Proposal:
         if self.previous:
             self.secants.add(self.previous, point)
-        self.previous, metric = point, point.statistics
+        self.previous, inverse = point, point.statistics
         if self.held is not None:
-            across = self.held @ metric
-            metric = metric - across.T @ np.linalg.solve(across @ self.held.T, across)
-        step = -self.secants.apply(point.grad, metric.dot)
-        gap = abs(float(point.grad @ step))
-        return Proposal(step * min(1, LONGEST_STEP / np.abs(step).max() + 0.5 * (gap < 1e-2)), gap)
+            across = self.held @ inverse
+            inverse = inverse - across.T @ np.linalg.solve(across @ self.held.T, across)
+        step = -self.secants.apply(point.grad, inverse.dot)
+        excess = (np.abs(step) / (MAX_STEP + MAX_RELATIVE_STEP * np.abs(point.theta))).max()
+        return Proposal(step / max(excess, 1), abs(float(point.grad @ step)))
 
 
 def minimize(
@@ -128,7 +131,8 @@ def fit(data: Dataset, settings: Settings, watch: Watcher | None = None) -> Fit:
     """Of `settings`, only `fit_intercept`, `tol` and `max_iter` apply. Collinear columns get a coefficient of zero."""
     _check(data)
     row_weight = data.total_weight / data.features.shape[0]
-    start = ordinary_fit(data, Settings(row_weight, fit_intercept=settings.fit_intercept, standardize=True, tol=1e-4))
+    ridge = Settings(row_weight, fit_intercept=settings.fit_intercept, standardize=True, tol=START_TOL)
+    start = ordinary_fit(data, ridge)
     if start.status is Status.NOT_FINITE:
         return start
     with single_threaded_blas, np.errstate(all="ignore"):
@@ -136,12 +140,12 @@ def fit(data: Dataset, settings: Settings, watch: Watcher | None = None) -> Fit:
         loss, free = objective.loss, objective.free
         if not len(free):
             raise ValueError("firth=True has nothing to estimate: X is all zeros, and there is no intercept.")
-        point = objective.evaluate(
-            (loss.null_theta() if len(objective.collinear) else loss.to_theta(start.params))[0, free]
-        )
+        # L2 spreads a coefficient over collinear columns, so its fit is no start once some of them are dropped.
+        theta = loss.null_theta() if len(objective.collinear) else loss.to_theta(start.params)
+        point = objective.evaluate(theta[0, free])
         if point.value == np.inf:
             raise ValueError("firth=True cannot start: the offsets or outliers leave some terms with no information.")
-        stopping = StoppingCriterion(settings.tol, max(settings.tol, 1e-6), True, settings.max_iter)
+        stopping = StoppingCriterion(settings.tol, max(settings.tol, DEFAULT_TOL), True, settings.max_iter)
         history = History(watch)
         point, status = minimize(objective, point, stopping, history)
     return Fit(loss.to_params(objective.whole(point.theta)), status, history, collinear=objective.collinear)

@@ -2,9 +2,20 @@
 
 import numpy as np
 
+from fastlogreg_kernels.machine import CALL_WORK, DENSE_PRODUCT_WORK
+
 from ...data import Array
 from ...model.penalty import Penalty
 from .cholesky import Cholesky
+
+MAX_ROUNDS = 50  # of coordinate descent and exact solves. An unfinished step still goes downhill.
+LEAST_SWEEPS, UNKNOWNS_PER_SWEEP = 10, 16  # of coordinate descent in a round, which then costs about an exact solve
+EXACT_TOL, INEXACT_TOL = 1e-7, 1e-4  # at which coordinate descent stops: a sweep's part of the gain so far
+INEXACT_SOLVES = 3  # on ever fewer free coefficients, before coordinate descent takes over again
+RELATIVE_GAP = 1e-12  # of the step's squared length under the Hessian: what a solve with a ridge can reach
+GRADIENT_ROUNDING = (
+    1e-14  # relative to the gradient's terms. Without it, a start at the optimum never counts as solved.
+)
 
 
 class NonsmoothQuadratic:
@@ -26,67 +37,67 @@ class NonsmoothQuadratic:
     def minimize(self, exact: bool) -> bool:
         """Returns whether the minimum was reached exactly."""
         x, penalty = self.x, self.penalty
-        sweeps = min(10 + len(x) // 16, 1 + 300_000_000 // len(x) ** 2)  # Ctrl-C must wait for a call
-        for _ in range(50):
-            settled = penalty.coordinate_descent(self.hessian, self.grad, x, sweeps, 1e-7 if exact else 1e-4)
+        affordable = 1 + int(CALL_WORK / DENSE_PRODUCT_WORK) // len(x) ** 2  # Ctrl-C must wait for a call
+        sweeps = min(LEAST_SWEEPS + len(x) // UNKNOWNS_PER_SWEEP, affordable)
+        for _ in range(MAX_ROUNDS):
+            converged = penalty.coordinate_descent(
+                self.hessian, self.grad, x, sweeps, EXACT_TOL if exact else INEXACT_TOL
+            )
             if self.shift_invariant:
                 self._shift_classes()
-            if settled and not exact:
+            if converged and not exact:
                 return False
-            for _ in range(len(x) if exact else 3):
-                gain, blocked = self._solve_free()
-                if not blocked:
+            for _ in range(len(x) if exact else INEXACT_SOLVES):
+                if not (blocked := self._solve_free()):
                     break
-            subgrad = penalty.subgradient(x, self.grad)
-            left = (subgrad * subgrad / self.hessian.diagonal()).sum()
-            if not blocked and (
-                self.weak  # the Gram matrix has no more to say
-                or left <= 1e-12 * (gain + (x - self.start) @ self.hessian @ (x - self.start)) + self._noise()
-            ):
+            # With a weak direction, the matrix has too few digits for further rounds to help.
+            if not blocked and (self.weak or self._is_optimal()):
                 return True
         return False
 
     def finish_with(self, cholesky: Cholesky, free: Array) -> None:
-        """Go towards the minimum over the free coefficients as a better solver sees it, up to the first kink."""
+        """Go towards the minimum over the free coefficients by a more accurate factor, up to the first bound."""
         x, held = self.x, self.x - self.start
         held[free] = 0
         subgrad = (self.start_grad + self.penalty.nonsmooth_gradient(x) + self.hessian @ held)[free]
         lower, upper = self.penalty.orthant(x, 0 * x)
         x[free] = _up_to_bound(x[free], self.start[free] - cholesky.solve(subgrad) - x[free], lower[free], upper[free])
 
-    def _noise(self) -> float:
-        return 1e-28 * float(self.hessian.diagonal() @ (1 + self.x * self.x))
+    def _is_optimal(self) -> bool:
+        x, step, diagonal = self.x, self.x - self.start, self.hessian.diagonal()
+        subgrad, rounding = self.penalty.subgradient(x, self.grad), GRADIENT_ROUNDING**2 * diagonal @ (1 + x * x)
+        return (subgrad * subgrad / diagonal).sum() <= RELATIVE_GAP * (step @ self.hessian @ step) + rounding
 
     def _shift_classes(self) -> None:
-        """Only under L1 alone, since with L2 the exact solves see along that shift."""
+        """Take the common shift with the least L1 term. Where there is L2, the exact solves find it instead."""
         table = self.x.reshape(self.n_scores, -1)
         if (shift := self.by_column.best_shift(table) * (self.by_column.curvature == 0)).any():
             table -= shift
             self.grad -= self.hessian @ np.tile(shift, self.n_scores)
 
-    def _solve_free(self) -> tuple[float, bool]:
-        """Step towards the minimum over the free coefficients. Returns its gain, and whether a kink was in the way."""
+    def _solve_free(self) -> bool:
+        """Step towards the minimum over the free coefficients. Returns whether a bound of their orthant blocked it."""
         x, subgrad = self.x, self.penalty.subgradient(self.x, self.grad)
         lower, upper = self.penalty.orthant(x, subgrad)
         free = np.flatnonzero((lower < x) & (x < upper))
         if not len(free):
-            return 0.0, False
+            return False
         rows, here, subgrad, lower, upper = self.hessian[free], x[free], subgrad[free], lower[free], upper[free]
         cholesky = Cholesky(rows[:, free])
         step, self.weak = -cholesky.solve(subgrad), not cholesky.pivots().all()
         moved = np.clip(here + step, lower, upper)
         blocked = bool((moved != here + step).any())
         change = (moved - here) @ rows
-        if blocked and (subgrad + 0.5 * change[free]) @ (moved - here) >= 0:  # so go only as far as the first kink
+        if blocked and (subgrad + 0.5 * change[free]) @ (moved - here) >= 0:  # the projected step goes uphill
             moved = _up_to_bound(here, step, lower, upper)
             change = (moved - here) @ rows
         x[free] = moved
         self.grad += change
-        return -float(subgrad @ (moved - here)), blocked
+        return blocked
 
 
 def _up_to_bound(x: Array, step: Array, lower: Array, upper: Array) -> Array:
-    """As much of the step as stays within the bounds."""
+    """As much of the step as stays within the bounds: the ratio test."""
     bound = np.where(step > 0, upper, lower)
     room = np.divide(bound - x, step, out=np.full(len(x), np.inf), where=step != 0)
     length = min(room.min(), 1)
