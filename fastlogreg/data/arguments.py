@@ -1,4 +1,4 @@
-"""Arguments that name columns of X: `y`, `sample_weight`, `offset` and `groups`."""
+"""Arguments that name columns of X: `y`, `sample_weight`, `offset`, `trials` and `groups`."""
 
 from typing import Any
 

@@ -15,6 +15,7 @@ from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
 from fastlogreg_kernels.threads import thread_count
 
 from ..model import Labels, Target
+from .counts import as_trials, encode_counts
 from .labels import encode_labels
 from .limits import check_size
 from .matrices.csc import Csc
@@ -27,6 +28,8 @@ from .tables.encoding import encode
 from .tables.records import is_records
 from .tables.schema import learn, settle, term_names
 from .tables.table import Table, is_table, to_numpy
+
+NO_WEIGHT = "Every sample weight is zero: at least one weight must be non-zero, in a row that has trials."
 
 
 def as_features(X: Any) -> Features:
@@ -103,7 +106,11 @@ def _non_finite_columns(features: Any, names: Array) -> str:
     return "".join(lines) if sum(map(len, found.values())) > 1 else ""
 
 
-def as_weights(sample_weight: Any, n: int) -> Array:
+def as_weights(sample_weight: Any, n: int, trials: Any = None) -> Array:
+    """Each row's weight, for all its trials together."""
+    if trials is not None:
+        weight, trials = as_weights(sample_weight, n), as_trials(trials, n)
+        return weight * trials if len(weight) else NO_VECTOR if (trials == 1).all() else checks.doubles(trials)
     if sample_weight is None:
         return NO_VECTOR
     weight = _per_row(sample_weight, "sample_weight", (n,))
@@ -154,10 +161,12 @@ class Classes(NamedTuple):
 
     def encode(self, codes: Array, weight: Array, offset: Any) -> tuple[Target, Array, Array]:
         """A dataset's y, weight and offset, from each row's position in `labels` and its checked sample weight."""
+        return self.apply(Labels(codes.astype(np.float64, copy=False)), weight, offset)
+
+    def apply(self, y: Target, weight: Array, offset: Any) -> tuple[Target, Array, Array]:
+        """The same, from a target over all of `labels`."""
         if self.factors is not None:
-            factors = self.factors[codes.astype(np.intp, copy=False)]
-            weight = factors * weight if len(weight) else factors
-        y = Labels(codes.astype(np.float64, copy=False))
+            y, weight = y.weighted(self.factors, weight)
         return (
             y if self.present is None else y.among(self.present),
             weight,
@@ -169,6 +178,25 @@ def label_totals(codes: Array, counts: Array, weight: Array) -> Array:
     return np.bincount(codes.astype(np.intp), weight) if len(weight) else counts
 
 
+class Observed(NamedTuple):
+    """The checked y, sample weights and trials, before any class weights."""
+
+    labels: Array  # sorted
+    y: Target
+    weight: Array
+    totals: Array  # the weight of each label
+
+
+def as_observed(y: Any, sample_weight: Any, trials: Any, n: int, n_threads: int = 1) -> Observed:
+    if trials is None:
+        labels, codes, counts = encode_labels(y, n, n_threads)
+        weight = as_weights(sample_weight, n)
+        return Observed(labels, Labels(codes), weight, label_totals(codes, counts, weight))
+    labels, shares = encode_counts(y, trials, n)
+    weight = as_weights(sample_weight, n, shares.trials)
+    return Observed(labels, shares, weight, shares.totals(weight, len(labels)))
+
+
 def as_dataset(
     features: Features,
     y: Any,
@@ -177,16 +205,14 @@ def as_dataset(
     class_weight: Any,
     n_threads: int,
     allow_one_class: bool = False,
+    trials: Any = None,
 ) -> tuple[MemoryDataset, Array]:
     """The checked data, and its classes. A class whose rows all have zero weight is left out, as they are."""
-    n = features.shape[0]
-    labels, codes, counts = encode_labels(y, n, n_threads)
+    labels, y, weight, totals = as_observed(y, sample_weight, trials, features.shape[0], n_threads)
     check_size(features, len(labels))
-    weight = as_weights(sample_weight, n)
-    classes, totals = weigh_classes(
-        labels, label_totals(codes, counts, weight), class_weight, offset is not None, allow_one_class
-    )
-    return MemoryDataset(features, *classes.encode(codes, weight, offset), totals, n_threads), classes.fitted
+    allow_one_class &= trials is None  # counts list their classes, even those that never occur
+    classes, totals = weigh_classes(labels, totals, class_weight, offset is not None, allow_one_class)
+    return MemoryDataset(features, *classes.apply(y, weight, offset), totals, n_threads), classes.fitted
 
 
 def weigh_classes(
@@ -202,7 +228,7 @@ def weigh_classes(
         raise ValueError("The weights are too large: their sum overflows float64.")
     present = weighted > 0
     if not (n_present := np.count_nonzero(present)):
-        raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
+        raise ValueError(NO_WEIGHT)
     if len(labels) > 1 and (n_present == len(labels) or (allow_one_class and np.count_nonzero(totals) == 1)):
         return Classes(labels, factors), weighted
     if n_present < 2:

@@ -71,7 +71,10 @@ def _check_classes(classes: Array) -> None:
     if classes.dtype.kind == "f":
         assert_all_finite(classes, input_name="y")
         for value in classes[classes != np.rint(classes)][:1]:
-            raise ValueError(f"Unknown label type: continuous. y must hold classes, not values such as {value}.")
+            raise ValueError(
+                f"Unknown label type: continuous. y must hold classes, not values such as {value}. For probabilities"
+                " pass trials=1, and for counts of successes pass their trials."
+            )
     elif classes.dtype.kind in "mM" and np.isnat(classes).any():
         raise ValueError("Input y contains NaT, a missing label. Drop such rows.")
     elif classes.ndim != 1 or classes.dtype.kind == "c":

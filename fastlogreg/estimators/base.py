@@ -20,16 +20,18 @@ from ..data import Array, Dataset, Features
 from ..data.arguments import label_for, split_named
 from ..data.formula import formula_columns, formula_schema, formula_table
 from ..data.inputs import (
+    NO_WEIGHT,
+    Observed,
     as_array,
     as_dataset,
     as_features,
+    as_observed,
     as_offsets,
     as_scorable,
     as_table,
     as_weights,
     refuse_non_finite,
 )
-from ..data.labels import encode_labels
 from ..data.matrices.features import Scorable
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import is_dask, predict_lazily
@@ -113,19 +115,23 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         """The logarithm of `predict_proba`. It stays finite where the probabilities underflow."""
         return self._predict(X, offset, log_probabilities)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
-        """The accuracy of `predict`."""
-        per_row = {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset}
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, trials: Any = None) -> float:
+        """The accuracy of `predict`. With `trials`, it is the part of all trials whose class was predicted."""
+        per_row = self._per_row(y, sample_weight, offset, trials)
         if is_query(X) or is_dask(X):
+            if per_row.pop("trials") is not None:
+                raise ValueError("trials needs the data in memory.")
             self._check_offset(offset)
             score = partial(LinearClassifier.score, self._for_workers())
             return accuracy(score, source_of(X, self._columns(), 1, **per_row))
-        X, y, sample_weight, offset = split_named(X, **per_row)
+        X, y, sample_weight, offset, trials = split_named(X, **per_row)
         predicted = self.predict(X, offset)
-        actual, weight = self._labels(y, len(predicted)), as_weights(sample_weight, len(predicted))
-        if len(weight) and not weight.any():
-            raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
-        return float(np.average(predicted == actual, weights=weight if len(weight) else None))
+        found, actual, weight, _ = self._observed(y, sample_weight, trials, len(predicted))
+        if trials is None:
+            right = predicted == found[actual.likeliest()]
+        else:
+            right = (actual.shares(len(found)) * (predicted[:, None] == found)).sum(axis=1)
+        return float(np.average(right, weights=weight if len(weight) else None))
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a CSR array, which is smaller to store if most coefficients are zero."""
@@ -173,11 +179,17 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         n_threads = thread_count(self.n_threads)
         return formula_schema(formula, data, self.missing, self._is_unpenalised, self.fit_intercept, n_threads)
 
-    def _features(self, X: Any, sample_weight: Any, settled: Callable[[Schema], Schema]) -> Features:
+    def _per_row(self, y: Any, sample_weight: Any, offset: Any, trials: Any) -> dict[str, Any]:
+        """The arguments that may name columns of X."""
+        return {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset, "trials": trials}
+
+    def _features(
+        self, X: Any, sample_weight: Any, settled: Callable[[Schema], Schema], trials: Any = None
+    ) -> Features:
         """`X` for a new fit. If it is a table, the features carry its schema."""
         if (table := as_table(X, self.missing) if self.formula is None else formula_table(X)) is None:
             return as_features(X)
-        weight = as_weights(sample_weight, table.shape[0])
+        weight = as_weights(sample_weight, table.shape[0], trials)
         if self.formula is None:
             schema = settled(learn(table, self.missing, weight))
         else:
@@ -185,17 +197,19 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         return encode(table, schema, thread_count(self.n_threads), warn=False, split=self._reads_blocks)
 
     def _dataset(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, allow_one_class: bool = False
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, allow_one_class: bool = False, trials: Any = None
     ) -> tuple[Dataset, Array]:
         """Check the parameters and the input. Returns the data and its classes."""
         self._check_parameters()
-        per_row = {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset}
+        per_row = self._per_row(y, sample_weight, offset, trials)
         n_threads = thread_count(self.n_threads)
         if is_query(X) or is_dask(X):
+            if per_row.pop("trials") is not None:
+                raise ValueError("trials needs the data in memory.")
             return self._partitioned(source_of(X, formula_columns(self.formula, X, per_row), n_threads, **per_row))
-        X, y, sample_weight, offset = split_named(X, **per_row)
-        features = self._features(X, sample_weight, self._settled)
-        return as_dataset(features, y, sample_weight, offset, self.class_weight, n_threads, allow_one_class)
+        X, y, sample_weight, offset, trials = split_named(X, **per_row)
+        features = self._features(X, sample_weight, self._settled, trials)
+        return as_dataset(features, y, sample_weight, offset, self.class_weight, n_threads, allow_one_class, trials)
 
     def _fit_one_class(self, data: Dataset, classes: Array) -> Self:
         """An ensemble's bootstrap sample may miss a rare class, and must still give a model."""
@@ -241,11 +255,17 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         return np.asarray(self.classes_)
 
     def _labels(self, y: Any, n: int) -> Array:
-        """The labels to score against, in the type that a fit to them would give `classes_`."""
-        found, codes, _ = encode_labels(y, n)
+        found, actual, _, _ = self._observed(y, None, None, n)
+        return found[actual.likeliest()]
+
+    def _observed(self, y: Any, sample_weight: Any, trials: Any, n: int) -> Observed:
+        """What to score against. The labels have the type that a fit to them would give `classes_`."""
+        found, _, _, totals = observed = as_observed(y, sample_weight, trials, n)
         if isinstance(found[0], str) != isinstance(self.classes_[0], str):
             raise ValueError(f"y has labels such as {found[0]!r}, not of the same type as {self.classes_[0]!r}.")
-        return found[codes.astype(np.intp)]
+        if not totals.any():
+            raise ValueError(NO_WEIGHT)
+        return observed
 
     def _store(self, data: Dataset | Rows, classes: Array, params: Array) -> None:
         """Keep a finished fit. Nothing is stored earlier, so that an error leaves the model as it was."""

@@ -145,12 +145,14 @@ class LogisticRegression(ExactClassifier, InferenceMixin):
         self.intercept_scaling = intercept_scaling
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, trials: Any = None) -> Self:
         """Fit to an array, sparse matrix, table, query or Dask collection. `offset` is added to the scores.
 
-        `y`, `sample_weight` and `offset` may each be the name of a column of `X`, which is then not a feature.
+        With `trials`, `y` holds successes, or a count for each class. Fractions are allowed, so `trials=1` takes
+        probabilities. `y`, `sample_weight`, `offset` and `trials` may each be the name of a column of `X`, which is
+        then not a feature.
         """
-        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
+        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True, trials=trials)
         return self._fit_one_class(data, classes) if has_one_class(data) else self._fit(data, classes)
 
     def fit_chunks(self, chunks: Any) -> Self:

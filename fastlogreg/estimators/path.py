@@ -49,6 +49,7 @@ def logistic_path(
     l1_ratio: float = 1.0,
     sample_weight: Any = None,
     offset: Any = None,
+    trials: Any = None,
     verbose: int = 0,
     **options: Any,
 ) -> Path:
@@ -60,7 +61,7 @@ def logistic_path(
     if odd := options.keys() & {"C", "penalty", "firth", "warm_start"}:
         raise TypeError(f"logistic_path does not take {sorted(odd)}.")
     model = LogisticRegression(l1_ratio=l1_ratio, **options)
-    data, classes = model._dataset(X, y, sample_weight, offset)
+    data, classes = model._dataset(X, y, sample_weight, offset, trials=trials)
     if not data.random_access:
         raise ValueError("A path needs the data in memory.")
     settings = model._settings(data, 1.0, l1_ratio)

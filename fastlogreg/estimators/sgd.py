@@ -15,6 +15,7 @@ from fastlogreg_kernels.machine import PIECE_WORK
 from .. import parameters as rules
 from ..data import Array, Dataset, Dense, Features
 from ..data.arguments import split_named
+from ..data.counts import encode_counts
 from ..data.inputs import Classes, as_features, class_factors
 from ..data.labels import encode_labels
 from ..data.partitions.dask import is_dask
@@ -154,13 +155,14 @@ class SGDLogisticRegression(LinearClassifier):
         self.n_threads = n_threads
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, trials: Any = None) -> Self:
         """Fit from the start. `offset` is added to the scores: shape (n,), or (n, classes) if multinomial.
 
-        Here and in `partial_fit`, `y`, `sample_weight` and `offset` may each be the name of a column of `X`.
+        Here and in `partial_fit`, `trials` is as in `LogisticRegression.fit`, and the mean in the objective is then
+        over trials. `y`, `sample_weight`, `offset` and `trials` may each be the name of a column of `X`.
         """
         _refuse_dask(X)
-        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
+        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True, trials=trials)
         return self._fit_one_class(data, classes) if has_one_class(data) else self._fit(data, classes)
 
     def fit_chunks(self, chunks: Any) -> Self:
@@ -170,18 +172,23 @@ class SGDLogisticRegression(LinearClassifier):
         """
         return self._fit(*self._chunked(chunks))
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
-        """One pass over new rows. The first call needs `classes`. A batch that is refused changes nothing."""
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None, trials: Any = None
+    ) -> Self:
+        """One pass over new rows. The first call needs `classes` or `trials`. A refused batch changes nothing."""
         _refuse_dask(X)
-        X, y, sample_weight, offset = split_named(X, y=y, sample_weight=sample_weight, offset=offset)
+        X, y, sample_weight, offset, trials = split_named(X, **self._per_row(y, sample_weight, offset, trials))
         plan, first = self._stream_plan(), "_learner" not in self.__dict__
         if first:
+            features = self._features(X, sample_weight, lambda own: self._settled(with_declared_levels(own)), trials)
+            if classes is None and trials is not None:
+                classes = encode_counts(y, trials, features.shape[0])[0]
             known = self._first_classes(classes)
-            features = self._features(X, sample_weight, lambda schema: self._settled(with_declared_levels(schema)))
             learner = Learner.new(features.shape[1], 1 if len(known) == 2 else len(known), self._seed())
         else:
             self._check_offset(offset)
-            known, features, learner = self.classes_, self._next_features(X, sample_weight), Learner(**self._learner)
+            known, learner = self.classes_, Learner(**self._learner)
+            features = self._next_features(X, sample_weight, trials)
             if (
                 classes is not None
                 and classes is not known
@@ -191,7 +198,7 @@ class SGDLogisticRegression(LinearClassifier):
             if features.work > PIECE_WORK or not learner.state.flags.writeable:
                 learner = copy.deepcopy(learner)  # a long batch can be refused or interrupted half way
         tidy = features if getattr(X, "has_canonical_format", False) else features.canonical()
-        rows = as_rows(tidy, y, sample_weight, offset, Classes(known, self._factors(known)))
+        rows = as_rows(tidy, y, sample_weight, offset, Classes(known, self._factors(known)), trials)
         start, schema = self._set_by_hand(learner), features.schema
         if new_means := not first and self._schema is not None and schema is not self._schema:
             learner, start = _with_new_means(learner, self._schema, schema), self._params()
@@ -247,7 +254,8 @@ class SGDLogisticRegression(LinearClassifier):
     def _penalty(self) -> tuple[float, float]:
         if self.alpha == "auto" or "_learner" not in self.__dict__:
             return 1.0, self.l1_ratio
-        return 1 / (float(self.alpha) * self._learner["n_rows"]) if self.alpha else np.inf, self.l1_ratio
+        learner = Learner(**self._learner)
+        return 1 / (learner.alpha(self._plan()) * learner.n_rows) if self.alpha else np.inf, self.l1_ratio
 
     def _is_unpenalised(self, column: Name) -> bool:
         return self.alpha == 0
@@ -300,12 +308,12 @@ class SGDLogisticRegression(LinearClassifier):
             raise ValueError(f"A fit needs two classes or more, but classes is {classes!r}.")
         return known
 
-    def _next_features(self, X: Any, sample_weight: Any) -> Features:
+    def _next_features(self, X: Any, sample_weight: Any, trials: Any) -> Features:
         """`_known_features` reads `coef_`, which plain batches can do without."""
         if self._schema is None and (isinstance(X, np.ndarray) or sp.issparse(X)):
             return self._of_known_width(as_features(X), self.n_features_in_)
         return self._known_features(
-            X, lambda table, schema: self._encoded(table, with_first_means(schema, table, sample_weight))
+            X, lambda table, schema: self._encoded(table, with_first_means(schema, table, sample_weight, trials))
         )
 
 

@@ -3,6 +3,6 @@
 from .loss import Loss, loss_for
 from .penalty import Penalty
 from .scaling import Scaling
-from .target import Labels, Target
+from .target import Labels, Shares, Target
 
-__all__ = ["Labels", "Loss", "Penalty", "Scaling", "Target", "loss_for"]
+__all__ = ["Labels", "Loss", "Penalty", "Scaling", "Shares", "Target", "loss_for"]

@@ -38,6 +38,19 @@ class Target(ABC):
     def among(self, present: Array) -> Self:
         """The target over only these classes. The others must have no weight."""
 
+    @abstractmethod
+    def weighted(self, factors: Array, weight: Array) -> tuple[Self, Array]:
+        """The target and the row weights, once each class's part of a row is multiplied by its factor."""
+
+    @abstractmethod
+    def likeliest(self) -> Array:
+        """The number of the class in which each row has its largest share."""
+
+    @property
+    def n_trials(self) -> float:
+        """The rows that these would be, with one for each trial."""
+        return len(self)
+
 
 class Labels(Target):
     """Each row has one class, and `values` is its number."""
@@ -62,3 +75,73 @@ class Labels(Target):
     def among(self, present: Array) -> "Labels":
         """Rows of the other classes take a neighbour's number."""
         return Labels(np.maximum(np.cumsum(present) - 1.0, 0)[self.values.astype(np.intp, copy=False)])
+
+    def weighted(self, factors: Array, weight: Array) -> tuple["Labels", Array]:
+        own = factors[self.likeliest()]
+        return self, own * weight if len(weight) else own
+
+    def likeliest(self) -> Array:
+        return self.values.astype(np.intp, copy=False)
+
+
+class Shares(Target):
+    """Each row is split among the classes. `values` is the second's share if there are two, and otherwise a table.
+
+    The row weights already include `trials`, so no solver reads them.
+    """
+
+    __slots__ = ("trials",)
+
+    def __init__(self, values: Array, trials: Array) -> None:
+        self.values, self.trials = values, trials
+
+    @classmethod
+    def of(cls, counts: Array, trials: Array, sums: Array | None = None) -> Self:
+        """From `counts[row, class]`, in any units. A row of zeros goes to the first class, and must get no weight."""
+        sums = np.einsum("ik->i", counts) if sums is None else sums
+        divisors = np.where(empty := sums == 0, 1, sums)
+        if counts.shape[1] == 2:
+            return cls(counts[:, 1] / divisors, trials)
+        values = np.divide(counts, divisors[:, None], order="C")
+        values[empty, 0] = 1
+        return cls(values, trials)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(np.ascontiguousarray(self.values[rows]), self.trials[rows])
+
+    def shares(self, n_classes: int = 0) -> Array:
+        return np.column_stack((1 - self.values, self.values)) if self.values.ndim == 1 else self.values
+
+    def counts(self) -> Array:
+        """By row and class."""
+        return self.shares() * self.trials[:, None]
+
+    def totals(self, weight: Array, n_classes: int) -> Array:
+        weight = weight if len(weight) else np.ones(len(self))
+        if self.values.ndim == 1:
+            return np.array([np.einsum("i,i", weight, share) for share in (1 - self.values, self.values)])
+        return np.einsum("i,ik->k", weight, self.values)
+
+    def residuals(self, proba: Array) -> Array:
+        """A row that is predicted well keeps its digits."""
+        if self.values.ndim == 1:
+            return ((1 - self.values) * proba[:, 1] - self.values * proba[:, 0])[:, None]
+        residuals, top = proba - self.values, (np.arange(len(self)), proba.argmax(axis=1))
+        residuals[top] = 0
+        residuals[top] = -np.einsum("ik->i", residuals)
+        return residuals
+
+    def among(self, present: Array) -> Self:
+        return self.of(self.shares()[:, present], self.trials)
+
+    def weighted(self, factors: Array, weight: Array) -> tuple[Self, Array]:
+        parts = self.shares() * factors
+        sums = np.einsum("ik->i", parts)
+        return self.of(parts, self.trials, sums), sums * weight if len(weight) else sums
+
+    def likeliest(self) -> Array:
+        return self.shares().argmax(axis=1)
+
+    @property
+    def n_trials(self) -> float:
+        return float(self.trials.sum())

@@ -46,7 +46,7 @@ def fit_small(data: Dataset, settings: Settings, start: Array | None = None) -> 
     lower, upper = map(doubles, settings.bounds) if settings.bounds else (NO_VECTOR, NO_VECTOR)
     n_iter = compiled.newton_fit(
         _as_array(rows.features),
-        rows.y.values,
+        rows.y.values.reshape(-1),
         rows.weight,
         rows.offset.reshape(-1, n_scores),
         settings.strength,

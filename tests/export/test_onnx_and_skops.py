@@ -11,7 +11,6 @@ from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.base import clone
 
 from fastlogreg import LogisticRegression
-from fastlogreg.estimators.deploy import DeployMixin
 from sample_tables import make_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* (unseen|had none) in the fit")
@@ -116,11 +115,11 @@ def test_a_formula_of_columns_and_categories():
     df = df.rename(columns={"city": "text with NaN"})[["visits", "text with NaN", "income"]]
     formula = "visits + C(`text with NaN`, Treatment('Oslo')) + C(visits) + income"
     model = LogisticRegression(formula=formula, missing="indicator").fit(df, y)
-    exported, new = by_skops(DeployMixin.to_sklearn(model)), df.assign(visits=df.visits.mask(GAPS))
+    exported, new = by_skops(model.to_sklearn()), df.assign(visits=df.visits.mask(GAPS))
     assert_allclose(exported.predict_proba(new), model.predict_proba(new))
     assert_allclose(by_onnx(exported, new), model.predict_proba(new), atol=1e-5)
     with pytest.raises(ValueError, match=r"formula: 'np.log\(income\)', 'visits:income'\.$"):
-        DeployMixin.to_sklearn(model.set_params(formula="C(visits) + np.log(income) + visits:income").fit(df, y))
+        model.set_params(formula="C(visits) + np.log(income) + visits:income").fit(df, y).to_sklearn()
 
 
 def test_integer_labels():

@@ -100,6 +100,7 @@ class Dense(Features):
         return compiled.loss_grad_dense(self.X, y, weight, offset, params[0], grad[0], curv.reshape(-1))
 
     def add_softmax(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
+        y = y.reshape(-1)
         if len(params) <= FEW_CLASSES:
             coef, sums, z = np.ascontiguousarray(params), np.zeros(grad.shape), np.empty((len(params), 256))
             loss = compiled.softmax_loss_grad_few(self.X, y, weight, offset, coef, sums, curv, z)

@@ -134,6 +134,7 @@ class Sparse(Features):
         return compiled.loss_grad_csr(*self.parts, y, weight, offset, params[0], grad[0], curv.reshape(-1))
 
     def add_softmax(self, y: Array, weight: Array, offset: Array, params: Array, grad: Array, curv: Array) -> float:
+        y = y.reshape(-1)
         scratch = np.empty((len(params), 40)), np.empty(len(params))
         return compiled.softmax_loss_grad_csr(*self.parts, y, weight, offset, params.T, grad.T, curv, *scratch)
 

@@ -16,13 +16,14 @@ from ..matrices.features import Array, Features
 
 
 class Rows(NamedTuple):
-    """Dense or canonical sparse features, with class numbers. `weight` and the flat `offset` may be empty."""
+    """Dense or canonical sparse features, with a target's values. `weight` and the flat `offset` may be empty."""
 
     features: Features
     y: Array
     weight: Array
     offset: Array
     n_threads: int = 1  # for gathering rows that the kernels cannot read where they lie
+    trials_per_row: float = 1.0  # on average
 
     @property
     def has_offset(self) -> bool:
@@ -65,15 +66,15 @@ class Rows(NamedTuple):
         return sum(self._steps(order[part], state) for part in self.pieces(n_scores))
 
     def _steps(self, order: Array, state: tuple[Any, ...]) -> float:
-        features, y, weight, offset, n_threads = self
+        features, y, weight, offset, n_threads, _ = self
         if features.skips_zeros:
-            return compiled.averaging_steps_csr(*features.csr().parts, y, weight, offset, order, *state)
+            return compiled.averaging_steps_csr(*features.csr().parts, y.ravel(), weight, offset, order, *state)
         X = _array(features)
         if X.strides[1] != X.itemsize or not is_readable(X):
             weight = weight[order] if len(weight) else weight
             offset = offset.reshape(len(y), -1)[order].ravel() if len(offset) else offset
             X, y, order = _array(features.take(order, n_threads)), y[order], np.arange(len(order))
-        return compiled.averaging_steps_dense(X, y, weight, offset, order, *state)
+        return compiled.averaging_steps_dense(X, y.ravel(), weight, offset, order, *state)
 
 
 def _array(features: Features) -> Array:

@@ -5,18 +5,18 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from ... import parameters as rules
 from ... import plots, progress, solvers
 from ...data import Array, Dataset
-from ...data.arguments import label_for, split_named
+from ...data.arguments import split_named
 from ...data.partitions.dask import is_dask
 from ...data.partitions.partitioned import CACHE_SIZE
 from ...data.partitions.queries import is_query
 from ...data.tables.gaps import to_zero_filled
+from ...model import Shares
 from ...solvers import DEFAULT_TOL, Fit, Settings, Status
 from ...solvers.blas import single_threaded_blas
 from ..absent import has_one_class, with_absent, without_absent
@@ -25,7 +25,7 @@ from ..outcome import warn_about
 from ..path import fits_along, grid_of
 from .folds import Folds, check_scores, choose, scored_folds
 from .legacy import legacy_attributes, score_table
-from .scoring import LOG_LOSS, SCORING, StandIn, as_scorer
+from .scoring import LOG_LOSS, SCORING, StandIn, as_scorer, by_class, rows_of
 
 PATH_VALUES = 1_000_000  # the most in `coefs_paths_`, unless it is asked for
 
@@ -40,7 +40,8 @@ class LogisticRegressionCV(ExactClassifier):
     l1_ratios : list or None
         The values of l1_ratio to try. None is the one that `penalty` names, by default 0.
     cv : int, splitter, iterable of (train, test) or None
-        As in scikit-learn; by default five stratified folds.
+        As in scikit-learn; by default five stratified folds. On whole-number counts, None or an int splits the trials
+        within each row. A splitter always holds out whole rows.
     scoring : "auto", str, scorer or None
         What the search and `score` measure, as in scikit-learn, where None is the accuracy. "auto" searches by the log
         loss, and leaves `score` the accuracy. Held-out rows count by their `sample_weight`.
@@ -140,14 +141,22 @@ class LogisticRegressionCV(ExactClassifier):
         self.intercept_scaling = intercept_scaling
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+        trials: Any = None,
+    ) -> Self:
         """As `LogisticRegression.fit`. `groups` goes to the splitter, and may be the name of a column too."""
         self._check_parameters()
         if is_query(X) or is_dask(X):
             raise ValueError("Cross-validation needs the data in memory.")
-        per_row = {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset, "groups": groups}
-        X, y, sample_weight, offset, groups = split_named(X, **per_row)
-        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True)
+        per_row = self._per_row(y, sample_weight, offset, trials)
+        X, y, sample_weight, offset, trials, groups = split_named(X, **per_row, groups=groups)
+        data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True, trials=trials)
         ratios = self._l1_ratios()
         rows = data.random_access
         assert rows
@@ -156,7 +165,7 @@ class LogisticRegressionCV(ExactClassifier):
         settings = [self._settings(data, 1.0, ratio) for ratio in ratios]
         grid = grid_of(self.Cs, data, settings, allow_inf=True)
         failures: list[Fit] = []
-        folds = Folds(X, y, sample_weight, self.class_weight, rows, classes)
+        folds = Folds(X, y, sample_weight, trials, self.class_weight, rows, classes)
         scores, n_iter, paths = self._search(folds, groups, settings, grid, failures)
         check_scores(scores)
 
@@ -185,18 +194,23 @@ class LogisticRegressionCV(ExactClassifier):
         warn_about(fit, self._schema)
         return self
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, trials: Any = None) -> float:
         """The measure that `scoring` names; by default the accuracy."""
         SCORING.check("scoring", self.scoring)
         if self.scoring in ("auto", "accuracy", None):
-            return super().score(X, y, sample_weight, offset)
+            return super().score(X, y, sample_weight, offset, trials)
         if is_query(X) or is_dask(X):
             raise ValueError(f"scoring={self.scoring!r} needs the data in memory.")
-        per_row = {"y": label_for(self.formula, y), "sample_weight": sample_weight, "offset": offset}
-        X, y, sample_weight, offset = split_named(X, **per_row)
+        X, y, sample_weight, offset, trials = split_named(X, **self._per_row(y, sample_weight, offset, trials))
         scorer, model = as_scorer(self.scoring, self._classes()), StandIn()
         model.__dict__.update(self.__dict__)
-        return model.scored(scorer, X, self._labels(y, len(y)), sample_weight, partial(self._predict, X, offset))
+        labels, actual, weight, _ = self._observed(y, sample_weight, trials, np.shape(y)[0])
+        predict_X = partial(self._predict, X, offset)
+        if not isinstance(actual, Shares):
+            return model.scored(scorer, X, labels[actual.likeliest()], sample_weight, predict_X)
+        check_consistent_length(X, actual.values)
+        rows, own, weight = by_class(actual, weight if len(weight) else None)
+        return model.scored(scorer, rows_of(X, rows), labels[own.likeliest()], weight, lambda out: predict_X(out)[rows])
 
     @cached_property
     def coefs_paths_(self) -> Any:
@@ -246,12 +260,10 @@ class LogisticRegressionCV(ExactClassifier):
         self, folds: Folds, groups: Any, settings: list[Settings], grid: Array, failures: list[Fit]
     ) -> tuple[Array, Array, Array]:
         """The scores, the iterations and the models, by fold, l1_ratio and C. The last is empty unless it is needed."""
-        scoring, numbers = self._search_scoring(), folds.numbers
+        scoring = self._search_scoring()
         scorer = None if scoring == LOG_LOSS else as_scorer(scoring, folds.classes)
-        default = int(np.clip(folds.counts.max(), 2, 5))  # stratification needs a class with a row for each fold
-        splitter = check_cv(default if self.cv is None else self.cv, numbers, classifier=True)
-        splitting = folds.X if hasattr(folds.X, "shape") else numbers, numbers, groups
-        shape = splitter.get_n_splits(*splitting), len(settings), len(grid)
+        n_folds, sides = folds.split(self.cv, groups)
+        shape = n_folds, len(settings), len(grid)
         size = folds.data.n_scores, folds.data.features.shape[1] + 1
         needed = not self.refit or self._keeps_paths(int(np.prod(shape + size)))
         scores, n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
@@ -266,7 +278,7 @@ class LogisticRegressionCV(ExactClassifier):
 
         steps = progress.steps(self.verbose, scores.size, "folds")
         with single_threaded_blas, np.errstate(all="ignore"), steps as advance:
-            for k, (train, test) in enumerate(splitter.split(*splitting)):
+            for k, (train, test) in enumerate(sides):
                 fold = folds.training(train)
                 trained = fold.class_totals > 0
                 # Whatever C is, a row of an unseen class has an endless log loss, which would drown the others'.

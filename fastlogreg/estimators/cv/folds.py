@@ -1,45 +1,111 @@
 """The folds of a cross-validation, and the choice that their scores give."""
 
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.model_selection import KFold, check_cv
 
 from ...data import Array, MemoryDataset
-from ...data.inputs import as_weights, class_factors
-from ...data.labels import encode_labels
+from ...data.inputs import as_observed, as_weights, class_factors
+from ...model import Shares, Target
 from .scoring import HeldOut
+
+COUNT_ROUNDING = 1e-14  # of a row's trials, which its counts were divided by
+MOST_STRATIFIED = 10**9  # NumPy's limit on the trials to draw from without replacement
+
+
+class Side(NamedTuple):
+    """The training or the held-out side of a fold."""
+
+    rows: Array
+    y: Target  # of all the rows, and over all the labels
+    weight: Array  # likewise of all the rows, or empty
 
 
 class Folds:
-    """`data` numbers only the classes that have weight, so the labels are read again to tell the other rows apart."""
+    """`data` numbers only the classes that have weight, so y is read again to tell the other rows apart."""
 
     def __init__(
-        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, data: MemoryDataset, classes: Array
+        self, X: Any, y: Any, sample_weight: Any, trials: Any, class_weight: Any, data: MemoryDataset, classes: Array
     ) -> None:
         self.X, self.class_weight, self.data, self.classes = X, class_weight, data, classes
-        self.labels, codes, self.counts = encode_labels(y, len(data.y))
-        self.numbers = codes.astype(np.min_scalar_type(len(self.labels)))
-        self.weight = as_weights(sample_weight, len(codes))
+        self.labels, self.y, self.weight, _ = as_observed(y, sample_weight, trials, len(data.y))
+        self.sample_weight = sample_weight
+        self.present = np.isin(self.labels, classes)
 
-    def training(self, rows: Array) -> MemoryDataset:
-        """All the rows, uncopied, with weight only on these."""
-        weight = np.bincount(np.arange(len(self.numbers))[rows], minlength=len(self.numbers)).astype(np.float64)
-        if len(self.weight):
-            weight *= self.weight
+    def split(self, cv: Any, groups: Any) -> tuple[int, Iterator[tuple[Side, Side]]]:
+        """The number of folds, and each one's training and held-out side."""
+        numbers = self.y.likeliest().astype(np.min_scalar_type(len(self.labels)))
+        if isinstance(self.y, Shares) and (cv is None or isinstance(cv, Integral)):
+            counts = whole_counts(self.y)
+            default = int(np.clip(len(numbers) if counts is None else counts.sum(), 2, 5))
+            cv = KFold(default if cv is None else cv, shuffle=True, random_state=0)  # tables of counts come sorted
+            if counts is not None:
+                return cv.n_splits, self._split_trials(counts, cv.n_splits)
+        elif cv is None:  # stratification needs a class with a row for each fold
+            cv = int(np.clip(np.bincount(numbers).max(), 2, 5))
+        splitter, rows = check_cv(cv, numbers, classifier=True), np.arange(len(numbers))
+        splitting = self.X if hasattr(self.X, "shape") else numbers, numbers, groups
+        return splitter.get_n_splits(*splitting), (
+            (Side(rows[train], self.y, self.weight), Side(rows[test], self.y, self.weight))
+            for train, test in splitter.split(*splitting)
+        )
+
+    def training(self, side: Side) -> MemoryDataset:
+        """All the rows, uncopied, with weight only on those of this side."""
+        y, weight = side.y, np.bincount(side.rows, minlength=len(side.y)).astype(np.float64)
+        if len(side.weight):
+            weight *= side.weight
         if self.class_weight is not None and weight.any():
-            totals = np.bincount(self.numbers, weight, len(self.labels))
-            weight *= class_factors(self.class_weight, self.labels, totals)[self.numbers]
-        return self.data.reweighted(weight)
+            totals = y.totals(weight, len(self.labels))
+            y, weight = y.weighted(class_factors(self.class_weight, self.labels, totals), weight)
+        return replace(self.data, y=self._of_classes(y)).reweighted(weight)
 
-    def held_out(self, rows: Array, scored: Array) -> HeldOut:
-        """Those of these rows that have weight, and whose class is `scored`."""
-        rows = np.arange(len(self.numbers))[rows]
-        rows = rows[scored[self.data.y.values[rows].astype(np.intp)]]
-        if len(self.data.weight):
-            rows = rows[self.data.weight[rows] > 0]
-        return HeldOut(self.X, self.data, self.classes, rows, self.weight[rows] if len(self.weight) else None)
+    def held_out(self, side: Side, scored: Array) -> HeldOut:
+        """What has weight on this side, in the classes that are `scored`."""
+        factors = np.zeros(len(self.labels))
+        factors[self.present] = scored
+        y, weight = side.y[side.rows].weighted(factors, side.weight[side.rows] if len(side.weight) else side.weight)
+        kept = np.flatnonzero(weight)
+        weighted = len(side.weight) or isinstance(y, Shares)
+        sample_weight = weight[kept] if weighted else None
+        return HeldOut(self.X, self.data, self.classes, side.rows[kept], self._of_classes(y[kept]), sample_weight)
+
+    def _of_classes(self, y: Target) -> Target:
+        return y if self.present.all() else y.among(self.present)
+
+    def _split_trials(self, counts: Array, n_folds: int) -> Iterator[tuple[Side, Side]]:
+        """As shuffled, stratified folds of the expanded rows would. Even parts would make the two sides too alike."""
+        rng, left, rows = np.random.default_rng(0), counts.copy(), np.arange(len(counts))
+
+        def side(own: Array) -> Side:
+            trials = own.sum(axis=1, dtype=np.float64)
+            return Side(rows, Shares.of(own, trials), as_weights(self.sample_weight, len(rows), trials))
+
+        for folds_left in range(n_folds, 0, -1):
+            held = np.column_stack([_draw(rng, column, folds_left) for column in left.T])
+            left -= held
+            yield side(counts - held), side(held)
+
+
+def whole_counts(y: Shares) -> Array | None:
+    """By row and class, unless some are fractions."""
+    counts = y.counts()
+    whole = np.rint(counts)
+    exact = (np.abs(counts - whole) <= COUNT_ROUNDING * y.trials[:, None]).all()
+    return whole.astype(np.int64) if exact and whole.sum() < 2**53 else None
+
+
+def _draw(rng: np.random.Generator, counts: Array, n_parts: int) -> Array:
+    """One of this many equal parts of the trials, at random."""
+    if (total := int(counts.sum())) < MOST_STRATIFIED:
+        return rng.multivariate_hypergeometric(counts, total // n_parts)
+    return rng.binomial(counts, 1 / n_parts)
 
 
 def scored_folds(scores: Array) -> Array:

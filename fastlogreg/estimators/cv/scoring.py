@@ -18,6 +18,7 @@ from fastlogreg_kernels.threads import map_shares
 
 from ...data import Array, MemoryDataset
 from ...data.matrices.formats import as_csr
+from ...model import Labels, Shares, Target
 from ...parameters import NONE, Rule
 from ..logistic import LogisticRegression
 from ..prediction import Output, predict
@@ -44,6 +45,19 @@ def as_scorer(scoring: Any, classes: Array) -> Scorer:
     return scorer
 
 
+def by_class(y: Shares, weight: Array | None) -> tuple[Array, Labels, Array]:
+    """Scorers take only labels, so list a row once for each class that it has: its position, label and weight."""
+    parts = y.shares() if weight is None else y.shares() * weight[:, None]
+    rows, numbers = parts.nonzero()
+    return rows, Labels(numbers.astype(np.float64)), parts[rows, numbers]
+
+
+def rows_of(X: Any, rows: Array) -> Any:
+    """In the form that the user gave, for a scorer that looks at them."""
+    X = as_csr(X) if sp.issparse(X) else X
+    return _safe_indexing(X if hasattr(X, "__getitem__") else np.asarray(X), rows)
+
+
 class StandIn(LogisticRegression):
     """The model that a scorer is given. It knows the rows, with their offsets, when the scorer hands them back."""
 
@@ -56,13 +70,18 @@ class StandIn(LogisticRegression):
 
 
 class HeldOut:
-    def __init__(self, X: Any, data: MemoryDataset, classes: Array, rows: Array, sample_weight: Array | None) -> None:
-        """`sample_weight` is the user's for these rows, without class weights."""
+    def __init__(
+        self, X: Any, data: MemoryDataset, classes: Array, rows: Array, y: Target, sample_weight: Array | None
+    ) -> None:
+        """`y` and `sample_weight` are those of these rows, without class weights."""
+        self.y = y
         self.source, self.whole, self.classes, self.rows, self.sample_weight = X, data, classes, rows, sample_weight
         self.weight = np.ones(len(rows)) if sample_weight is None else sample_weight
 
     def scores(self, scorer: Scorer | None, models: Iterator[Array]) -> list[float]:
         """The score of each model, given by its `params`. None is the log loss, which the kernels compute."""
+        if scorer is not None and isinstance(self.y, Shares):
+            return self._labelled.scores(scorer, models)
         if scorer is not None:
             return [self._score(scorer, params) for params in models]
         scores: list[float] = []
@@ -72,13 +91,21 @@ class HeldOut:
 
     @cached_property
     def data(self) -> MemoryDataset:
-        return self.whole.take(self.rows, self.weight)
+        return self._take(self.whole, slice(None))
 
     @cached_property
     def X(self) -> Any:
-        """The rows in the form that the user gave, for a scorer that looks at them."""
-        source = as_csr(self.source) if sp.issparse(self.source) else self.source
-        return _safe_indexing(source if hasattr(source, "__getitem__") else np.asarray(source), self.rows)
+        return rows_of(self.source, self.rows)
+
+    @cached_property
+    def _labelled(self) -> "HeldOut":
+        assert isinstance(self.y, Shares)
+        rows, y, weight = by_class(self.y, self.weight)
+        return HeldOut(self.source, self.whole, self.classes, self.rows[rows], y, weight)
+
+    def _take(self, whole: MemoryDataset, piece: slice) -> MemoryDataset:
+        weight = self.weight[piece]
+        return replace(whole.take(self.rows[piece], weight), y=self.y[piece]).reweighted(weight)
 
     def _score(self, scorer: Scorer, params: Array) -> float:
         data, model = self.data, StandIn(n_threads=self.whole.n_threads)
@@ -86,9 +113,7 @@ class HeldOut:
         offset = data.offset if len(data.offset) else None
         predict_X = partial(predict, data.features, params, offset, n_threads=data.n_threads)
         try:
-            return model.scored(
-                scorer, self.X, self.classes[data.y.values.astype(np.intp)], self.sample_weight, predict_X
-            )
+            return model.scored(scorer, self.X, self.classes[data.y.likeliest()], self.sample_weight, predict_X)
         except ValueError:
             if data.class_totals.all():
                 raise
@@ -102,8 +127,8 @@ class HeldOut:
         def share(pieces: Iterator[slice]) -> Array:
             losses, unused = np.zeros(len(models)), np.zeros(models[0].shape, order="F")
             for piece in pieces:
-                rows = self.rows[piece]
-                block = whole.take(rows, self.weight[piece]).block(slice(0, len(rows)))
+                part = self._take(whole, piece)
+                block = part.block(slice(0, len(part.y)))
                 losses += [block.add_loss_grad(params, unused) for params in models]
             return losses
 

@@ -53,12 +53,14 @@ class Part:
         self.is_held = np.empty(0, bool)
         if held_out:
             rng = np.random.default_rng(seed)
-            ranks = np.argsort(data.y.values + rng.random(self.n_rows))  # by class, so that each gives its share
+            ranks = np.argsort(data.y.likeliest() + rng.random(self.n_rows))  # by class, so each gives its share
             self.is_held = np.empty(self.n_rows, bool)
             self.is_held[ranks] = (np.arange(self.n_rows) * held_out + rng.random()) % 1 < held_out
             self.data, self.held = self._only(~self.is_held), self._only(self.is_held)
             self.n_rows -= int(self.is_held.sum())
-        self.rows = Rows(self.data.features, data.y.values, self.data.weight, data.offset.reshape(-1), data.n_threads)
+        learnt = data.y[~self.is_held] if held_out else data.y
+        per_row = data.y.values, self.data.weight, data.offset.reshape(-1)
+        self.rows = Rows(self.data.features, *per_row, data.n_threads, learnt.n_trials / max(self.n_rows, 1))
 
     def _only(self, mask: Array) -> MemoryDataset:
         weight = self.data.weight * mask if len(self.data.weight) else mask.astype(np.float64)
@@ -107,6 +109,8 @@ def run_epochs(data: Dataset, plan: Plan, limits: EpochLimits, shuffle: bool, se
     history = dict(zip(("objective", "gap", "loss", "held_out_loss"), np.array(records).T.copy(), strict=True))
     if not limits.held_out:
         del history["held_out_loss"]
+    for name in "objective", "loss":
+        history[name] /= learner.trials_per_row
     return Run(learner, kept, kept_value, n_no_gain == limits.n_iter_no_change, totals, history)
 
 

@@ -87,6 +87,7 @@ class Learner:
     step_factor: float = 1.0
     average: bool = False
     excess_loss: float = 0.0  # a stream's recent loss, above what `stream` allows
+    extra_trials: float = 0.0  # beyond one for each of `n_rows`
 
     @classmethod
     def new(cls, n_columns: int, n_scores: int, seed: int) -> Self:
@@ -100,8 +101,13 @@ class Learner:
     def n_scores(self) -> int:
         return (self.state.shape[1] - STATE_SUMS) // 2
 
+    @property
+    def trials_per_row(self) -> float:
+        return 1 + self.extra_trials / max(self.n_rows, 1)
+
     def alpha(self, plan: Plan) -> float:
-        return 1 / self.n_rows if plan.alpha is None else plan.alpha
+        """Against the loss's mean over rows. The plan's is against its mean over trials."""
+        return 1 / self.n_rows if plan.alpha is None else plan.alpha * self.trials_per_row
 
     def observe(self, rows: Rows, n_rows: int) -> Array | None:
         """Add rows to the statistics. Returns the stale columns, for `adapt`, which must precede the next step."""
@@ -112,6 +118,7 @@ class Learner:
             weight, squares = float(rows.weight.sum()), float(rows.weight @ rows.weight)
         stale = rows.add_to(self.column_stats)
         self.n_rows += n_rows
+        self.extra_trials += n_rows * (rows.trials_per_row - 1)
         self.weight += weight
         self.squared_weight += squares
         return stale

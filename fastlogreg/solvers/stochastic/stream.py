@@ -32,11 +32,12 @@ def learn_batch(learner: Learner, rows: Rows, plan: Plan, shuffle: bool) -> tupl
     if restart_is_due and plan.learning_rate == "constant" and not plan.average:
         learner.restart_average()  # or else the cumulative penalty would slow the steps
     loss = learner.step_through(rows, order)
+    mean = loss / (n * rows.trials_per_row or 1)
     if plan.eta0 is None:
-        return loss / n, not loss < inf
+        return mean, not loss < inf
     null_loss = (learner.weight - before) * (log(max(learner.n_scores, 2)) + np.abs(rows.offset).max(initial=0))
     added = (loss - NULL_LOSS_FACTOR * null_loss) * learner.n_rows / learner.weight
     learner.excess_loss = max(learner.excess_loss + added, 0)
     if diverged := learner.excess_loss > MAX_EXCESS_LOSS:
         learner.excess_loss = 0.0
-    return loss / n, diverged
+    return mean, diverged

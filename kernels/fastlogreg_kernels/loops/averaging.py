@@ -111,23 +111,45 @@ def batch_residuals(z: PointerOut, classes: Index, labels: PointerOut, weights: 
 
 @helper
 def batch_loss(
-    z: PointerOut, classes: Index, y: Vector, weight: Vector, offset: Vector, order: Positions, first: Index, n: Index
+    z: PointerOut,
+    classes: Index,
+    n_rows: Index,
+    y: Vector,
+    weight: Vector,
+    offset: Vector,
+    order: Positions,
+    first: Index,
+    n: Index,
 ) -> float:
-    """`batch_residuals` for the `n` rows from `order[first]` on. `offset` is flat, with a value for each class."""
+    """`batch_residuals` for the `n` rows from `order[first]` on. `offset` is flat, with a value for each class.
+
+    So is `y` if it is longer than `n_rows`, and it then holds shares. Such a row is taken as one of the first class,
+    and corrected by the difference, in which the loss and the residuals are linear.
+    """
+    width = 1 if y.shape[0] == n_rows else classes
+    correction: float = 0.0
     labels: PointerOut = stack(MAX_BATCH)
     weights: PointerOut = stack(MAX_BATCH)
     for i in range(MAX_BATCH):
         labels[i], weights[i] = 0.0, 0.0
     for i in range(n):
         r, later = order[first + i], order[min(first + i + 2 * MAX_BATCH, order.shape[0] - 1)]
-        prefetch(at(y, 0), later)
-        labels[i], weights[i] = y[r], 1.0
+        prefetch(at(y, 0), later * width)
+        labels[i], weights[i] = y[r] if width == 1 else 0.0, 1.0
         if weight.shape[0]:
             prefetch(at(weight, 0), later)
             weights[i] = weight[r]
         for k in range(classes if offset.shape[0] else 0):
             z[k * MAX_BATCH + i] += offset[r * classes + k]
-    return batch_residuals(z, classes, labels, weights)
+        for k in range(1, width):
+            correction += weights[i] * y[r * width + k] * (z[i] - z[k * MAX_BATCH + i])
+    loss: float = batch_residuals(z, classes, labels, weights)
+    for k in range(1, width):
+        for i in range(n):
+            moved: float = weights[i] * y[order[first + i] * width + k]
+            z[i] += moved
+            z[k * MAX_BATCH + i] -= moved
+    return loss + correction
 
 
 @helper
@@ -187,7 +209,7 @@ def averaging_steps_dense(
                 for j in range(0, min(d, PREFETCHED_COLUMNS) + 7 if k == 0 else 0, 8):
                     prefetch(coming, j)
                 z[k * MAX_BATCH + i] += dot(row(X, order[first + i]), w, d)
-        loss += batch_loss(z, classes, y, weight, offset, order, first, n)
+        loss += batch_loss(z, classes, X.shape[0], y, weight, offset, order, first, n)
         time_weight: float = end_batch(z, classes, n, state, centred, centres, schedule)
         for k in range(classes):
             for j in range(d):
@@ -279,7 +301,7 @@ def averaging_steps_csr(
             else:
                 for k in range(classes):
                     z[k * MAX_BATCH + i] += row_score(values, columns, size, entries, k, classes, l1, l2)
-        loss += batch_loss(z, classes, y, weight, offset, order, first, n)
+        loss += batch_loss(z, classes, indptr.shape[0] - 1, y, weight, offset, order, first, n)
         time_weight: float = end_batch(z, classes, n, state, centred, centres, schedule)
         for i in range(n):
             r = order[first + i]

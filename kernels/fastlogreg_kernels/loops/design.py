@@ -83,6 +83,7 @@ def scale_columns(
 @helper
 def design_loss_grad(
     design: Pointer,
+    n: Index,
     terms: Index,
     y: Vector,
     weight: Vector,
@@ -93,7 +94,7 @@ def design_loss_grad(
     row_curvature: TableOut,
 ) -> float:
     """Add the loss's gradient to `grad`, and return the loss. `z` is scratch; both tables are `[score, row]`."""
-    n, n_scores, width = y.shape[0], z.shape[0], whole_panels(terms)
+    n_scores, width = z.shape[0], whole_panels(terms)
     loss: float = 0.0
     for first in range(0, n, DESIGN_ROWS):
         rows = min(DESIGN_ROWS, n - first)
@@ -106,7 +107,7 @@ def design_loss_grad(
         if n_scores == 1:
             loss += logistic_link(row(z, 0), rows, first, y, weight, row_curvature[0])
         else:
-            loss += softmax_link(z, 0, rows, first, y, weight, offset[:0], row_curvature)
+            loss += softmax_link(z, 0, rows, first, n, y, weight, offset[:0], row_curvature)
         for k in range(n_scores):
             add_lines(tile, width, rows, terms, row(z, k), at(grad, k * terms), 0)
     return loss

@@ -22,12 +22,14 @@ BACKTRACKS = 20
 
 
 @helper
-def null_intercept(y: Vector, weight: Pointer, offset: Table, total_weight: float, n_scores: Index, k: Index) -> float:
+def null_intercept(
+    y: Vector, n: Index, weight: Pointer, offset: Table, total_weight: float, n_scores: Index, k: Index
+) -> float:
     """The intercept that gives class `k` its share, were the offset constant."""
     own: float = 1e-16 * total_weight
     mean_offset: float = 0.0
-    for i in range(y.shape[0]):
-        own += weight[i] * (y[i] if n_scores == 1 else 1.0 * (y[i] == k))
+    for i in range(n):
+        own += weight[i] * (y[i * n_scores + k] if y.shape[0] == n * n_scores else 1.0 * (y[i] == k))
         mean_offset += weight[i] * offset[i, k] if offset.shape[0] else 0.0
     rest: float = max(total_weight - own, 1e-16 * total_weight) if n_scores == 1 else total_weight
     odds: float = log_above_one(max(own / rest, rest / own))
@@ -81,13 +83,14 @@ def newton_fit(
 ) -> Index:
     """Minimise the summed weighted loss plus `strength` times the elastic net, to full precision.
 
-    `params[score, column]` has the intercepts last, and one line for labels from 0 to 1, or else one for each class
-    number in `y`. It is read only with `warm_start`. `offset` is `[row, score]`. The weights, offsets, factors and
-    bounds may be empty. Each iteration fills a line of `history` with the objective, its gap and the passes so far,
-    so its length limits their number. The last gap is a proved bound, and the others are estimates.
+    `params[score, column]` has the intercepts last, and one line for labels from 0 to 1, or else one for each class.
+    `y` then holds class numbers, or each row's shares in turn. `params` is read only with `warm_start`. `offset` is
+    `[row, score]`. The weights, offsets, factors and bounds may be empty. Each iteration fills a line of `history`
+    with the objective, its gap and the passes so far, so its length limits their number. The last gap is a proved
+    bound, and the others are estimates.
 
     Returns the number of iterations; or 0, with `params` as it was, if no optimum could be proved; or -1 if
-    `workspace` is too small. It needs lines at least as long as `y`: 2 * scores + columns + 9 of them, and enough
+    `workspace` is too small. It needs lines at least as long as `X`: 2 * scores + columns + 9 of them, and enough
     more for 2 * (params.size + 10)**2 values. It is fastest if each starts on a cache line.
     """
     n, d, n_scores = X.shape[0], X.shape[1], params.shape[0]
@@ -124,7 +127,9 @@ def newton_fit(
         return 0
     kinked = size
     for k in range(n_scores):
-        intercept: float = params[k, d] if warm_start else null_intercept(y, weights, offset, total_weight, n_scores, k)
+        intercept: float = (
+            params[k, d] if warm_start else null_intercept(y, n, weights, offset, total_weight, n_scores, k)
+        )
         for j in range(d):
             a = k * terms + j
             unit: float = deviation[j] if standardize and deviation[j] > 0.0 else inv_scale[j]
@@ -154,7 +159,7 @@ def newton_fit(
         for a in range(size):
             grad[a] = l2[a] * trial[a]
             reached += 0.5 * grad[a] * trial[a] + l1[a] * abs(trial[a])
-        reached += design_loss_grad(design, terms, y, weight, offset, trial, grad, z, row_curvature)
+        reached += design_loss_grad(design, n, terms, y, weight, offset, trial, grad, z, row_curvature)
         passes += 1
         if iterations and not reached <= value * (1.0 + 1e-13) - 1e-4 * length * decrement:
             parabola: float = 0.5 * length * decrement / (reached - value + length * decrement)

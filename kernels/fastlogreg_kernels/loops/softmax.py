@@ -84,7 +84,7 @@ def softmax_loss_grad_dense(
         for c in range(z.shape[0]):
             for i in range(rows):
                 z[c, i] = scores[i, c]
-        loss += softmax_link(z, 0, rows, first, y, weight, offset, proba)
+        loss += softmax_link(z, 0, rows, first, n, y, weight, offset, proba)
         for c in range(z.shape[0]):
             for i in range(rows):
                 scores[i, c] = z[c, i]
@@ -119,7 +119,7 @@ def softmax_loss_grad_few(
             for i in range(rows):
                 z[c, i] = coef[c, d]
             add_product(X, first, rows, False, row(coef, c), row(z, c))
-        loss += softmax_link(z, 0, rows, first, y, weight, offset, proba)
+        loss += softmax_link(z, 0, rows, first, n, y, weight, offset, proba)
         for c in range(z.shape[0]):
             add_product(X, first, rows, True, row(z, c), row(grad, c))
             grad[c, d] += add_up(row(z, c), rows)
@@ -206,7 +206,7 @@ def softmax_loss_grad_csr(
             class_scores(at(data, starts[i]), at(indices, starts[i]), size, coef, at(line, 0))
             for c in range(classes):
                 z[c, i] = line[c]
-        loss += softmax_link(z, 0, rows, first, y, weight, offset, proba)
+        loss += softmax_link(z, 0, rows, first, n, y, weight, offset, proba)
         for i in range(rows):
             for c in range(classes):
                 line[c] = z[c, i]

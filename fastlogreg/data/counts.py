@@ -1,0 +1,85 @@
+"""From successes out of trials, or counts of each class, to shares."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..model import Shares
+from .matrices.features import Array
+from .tables.table import as_frame, is_table, to_numpy
+
+SUM_TOLERANCE = 1e-5  # of a row's trials: probabilities have often been through float32
+
+
+def as_trials(trials: Any, n: int) -> Array:
+    """One number may stand for all the rows."""
+    values = _as_numbers(trials, "trials")
+    if values.shape not in ((), (n,)):
+        raise ValueError(f"trials must be a number or have shape {(n,)}, not {values.shape}.")
+    _check_counts(np.atleast_1d(values), "trials")
+    return np.broadcast_to(values.astype(np.float64, copy=False), n)
+
+
+def encode_counts(y: Any, trials: Any, n: int) -> tuple[Array, Shares]:
+    """The sorted classes, and each row's share in them."""
+    if y is None:
+        raise ValueError("With trials, y must hold the successes, but it is None.")
+    names, trials = None, as_trials(trials, n)
+    if is_table(y):
+        frame = as_frame(y)
+        names = np.array(frame.columns, object if isinstance(frame.columns[0], str) else None)
+        names, order = _sorted(names)
+        y = np.column_stack([_as_numbers(frame[:, j].to_native(), "y") for j in order.tolist()])
+    counts = _as_numbers(y.toarray() if sp.issparse(y) else y, "y")
+    if counts.ndim not in (1, 2) or len(counts) != n or not counts.size:
+        raise ValueError(f"With trials, y must have shape ({n},) or ({n}, classes), not {counts.shape}.")
+    _check_counts(counts, "y")
+    if counts.size == n:
+        return np.arange(2), _of_successes(counts.reshape(n), trials)
+    return np.arange(counts.shape[1]) if names is None else names, _of_classes(counts, trials)
+
+
+def _sorted(names: Array) -> tuple[Array, Array]:
+    if len({isinstance(name, str) for name in names}) > 1 or names.ndim != 1:
+        raise ValueError("The names of y's columns are its classes, so they must be all text or all numbers.")
+    return np.unique(names, return_index=True)
+
+
+def _of_successes(successes: Array, trials: Array) -> Shares:
+    if (over := successes > trials).any():
+        row = over.argmax()
+        raise ValueError(f"y has more successes than trials, first at row {row}: {successes[row]} of {trials[row]}.")
+    return Shares(successes / (trials if trials.all() else np.where(trials > 0, trials, 1)), trials)
+
+
+def _of_classes(counts: Array, trials: Array) -> Shares:
+    tolerance = max(SUM_TOLERANCE, 2 * float(np.finfo(counts.dtype).eps)) if counts.dtype.kind == "f" else 0
+    counts = np.asarray(counts, np.float64, order="C")
+    sums = np.einsum("ik->i", counts)
+    if (off := np.abs(sums - trials) > np.minimum(tolerance * trials, 0.5)).any():
+        row = off.argmax()
+        raise ValueError(
+            f"The counts in y must add up to trials, but first at row {row} they make {sums[row]}, not {trials[row]}."
+        )
+    return Shares.of(counts, trials, sums)
+
+
+def _as_numbers(values: Any, name: str) -> Array:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Drop their rows.")
+    array = np.asarray(to_numpy(values))
+    if array.dtype.kind in "fiub":
+        return array
+    try:
+        if array.dtype == object and not any(isinstance(value, str) for value in array.flat):
+            return array.astype(np.float64)
+    except TypeError:
+        pass
+    raise ValueError(f"With trials, {name} must hold only numbers, but its type is {array.dtype}.")
+
+
+def _check_counts(counts: Array, name: str) -> None:
+    if not 0 <= counts.min() <= counts.max() < np.inf:
+        place = tuple(np.argwhere(~((counts >= 0) & (counts < np.inf)))[0])
+        raise ValueError(f"{name} must be finite and not negative, but has {counts[place]}, first at row {place[0]}.")
