@@ -165,7 +165,7 @@ def test_cross_validation_splits_the_trials_within_rows(n_classes):
     expanded = LogisticRegressionCV(Cs=Cs, cv=StratifiedKFold(5, shuffle=True, random_state=0)).fit(X[rows], labels)
     assert model.C_ == expanded.C_
     assert_allclose(model.scores_.mean(axis=0)[:, :4], expanded.scores_.mean(axis=0)[:, :4], atol=0.015)
-    assert LogisticRegressionCV(Cs=Cs).fit(X, y * 10**8, trials=trials * 10**8).C_ == Cs[-1]
+    assert Cs[-1] == LogisticRegressionCV(Cs=Cs).fit(X, y * 10**8, trials=trials * 10**8).C_
 
 
 def test_cross_validation_holds_out_whole_rows_of_fractions():

@@ -59,8 +59,14 @@ def _from_format_2(state: State, kinds: set[str]) -> State:
     return state
 
 
+def _from_format_3(state: State, kinds: set[str]) -> State:
+    if "_learner" in state:
+        state["_learner"] = {"extra_trials": 0.0} | state["_learner"]
+    return state
+
+
 # Each takes the state, and the names of the estimator's class and of its bases.
-STEPS: list[Callable[[State, set[str]], State]] = [_from_format_1, _from_format_2]
+STEPS: list[Callable[[State, set[str]], State]] = [_from_format_1, _from_format_2, _from_format_3]
 FORMAT = len(STEPS) + 1
 
 
