@@ -54,9 +54,12 @@ class Penalty:
     def plus_ridge(self, curvature: Array) -> "Penalty":
         return Penalty(self.curvature + curvature, *self._parts[1:])
 
+    def __getitem__(self, columns: Array | slice) -> "Penalty":
+        return Penalty(*(part[columns] for part in self._parts))
+
     def take(self, columns: Array) -> "Penalty":
-        kept = np.append(columns, -1)
-        return Penalty(*(part[kept] for part in self._parts))
+        """On these columns and the intercept."""
+        return self[np.append(columns, -1)]
 
     def tiled(self, n_scores: int) -> "Penalty":
         """The penalty on a flattened `theta`."""
@@ -64,14 +67,17 @@ class Penalty:
 
     def at(self, mask: Array) -> "Penalty":
         """The penalty on `theta[mask]`."""
-        columns = mask.nonzero()[1]
-        return Penalty(*(part[columns] for part in self._parts))
+        return self[mask.nonzero()[1]]
 
-    def uniform_weights(self, inv_scale: Array) -> tuple[float, float] | None:
-        """The L1 and L2 weights in the data's own units, if all columns share them and have no bounds."""
-        l1, l2 = self._l1[:-1] / inv_scale[:-1], self.curvature[:-1] / inv_scale[:-1] / inv_scale[:-1]
-        uniform = l2.max() <= l2.min() * (1 + 1e-12) and l1.max() <= l1.min() * (1 + 1e-12) and l1[0] + l2[0] > 0
-        return (l1[0], l2[0]) if uniform and not self.bounded else None
+    def unscaled(self, inv_scale: Array) -> "Penalty":
+        """The penalty on the coefficients in the data's own units, without the intercept."""
+        (l2, l1, lower, upper), factor = (part[:-1] for part in self._parts), inv_scale[:-1]
+        return Penalty(l2 / factor / factor, l1 / factor, lower * factor, upper * factor)
+
+    def proximal_steps(self, lengths: Array) -> Array:
+        """`prox(v * lengths, lengths)` as the dual kernels take it: a line a column, or one if all are alike."""
+        alike = not self.bounded and all(part.max() <= part.min() * (1 + 1e-12) for part in (lengths, self._l1))
+        return np.column_stack([part[: 1 if alike else None] for part in (lengths, *self._parts[1:])])
 
     def value(self, x: Array) -> float:
         return 0.5 * float(np.vdot(self.curvature * x, x)) + self.nonsmooth_value(x)
@@ -122,20 +128,25 @@ class Penalty:
         lower = np.maximum(self.lower, np.where(self.sparsifying & (side >= 0), 0.0, -np.inf))
         return lower, np.minimum(self.upper, np.where(self.sparsifying & (side <= 0), 0.0, np.inf))
 
+    @cached_property
+    def activation_scale(self) -> Array:
+        """One over the least gradient that moves a coefficient off zero, or 1 if any does."""
+        return 1 / np.where(self.sparsifying, self._l1, 1)
+
     def activation(self, grad: Array) -> Array:
-        """Each column's gradient over the least that moves a coefficient off zero. It omits the intercept."""
-        return np.abs(grad[:, :-1]).max(axis=0) / np.where(self.sparsifying, self._l1, 1)[:-1]
+        """Each column's gradient on that scale. It omits the intercept."""
+        return np.abs(grad[:, :-1]).max(axis=0) * self.activation_scale[:-1]
 
     def duality_gaps(self, x: Array, grad: Array, value: float, out: Array) -> float:
         """Its part of the gap at a dual point with this gradient. `out` receives each coefficient's."""
         return compiled.penalty_gaps(x, grad, *self._parts, value, out)
 
-    def kkt_gaps(self, x: Array, subgrad: Array | float) -> Array:
+    def kkt_gaps(self, x: Array, subgrad: Array | float, inv_scale: Array | float = 1.0) -> Array:
         """An estimate of what each coefficient under L1 has left to gain, with a margin.
 
         It supposes that a coefficient's gradient could fall by its L1 weight over several times its own size.
         """
-        return KKT_MARGIN * subgrad**2 * (10 * np.abs(x) + 3) / self._l1
+        return KKT_MARGIN * subgrad**2 * (10 * np.abs(x) + 3 * inv_scale) / self._l1
 
     def best_shift(self, x: Array) -> Array:
         """Of the shifts common to all classes, on nonsmooth columns, the one that costs least."""

@@ -15,9 +15,10 @@ from .problem import Problem
 from .solution import Solution, Start, State, Status
 from .solve import Verdict, solve
 from .stopping import History, StoppingCriterion
-from .strategy import EASY_PASSES, check_solver, default_stopping, descend_from, minimize
+from .strategy import EASY_PASSES, check_solver, default_stopping, descend_from, minimize, suits_dual_ascent
 
 FEW_COLUMNS = 50  # up to here, copying a working set costs more than it saves
+WARM_STEPS = 12  # once a warm start needs more, dual ascent is faster from none
 SHORT_STEP = 2  # the largest ratio of strengths over which the path is nearly straight
 
 Step = tuple[float, Array]  # a strength, and theta there
@@ -38,11 +39,13 @@ def solve_path(problem: Problem, strengths: Array) -> Iterator[Fit]:
 def _walk(
     base: Objective, strengths: Array, trail: list[Step], stopping: StoppingCriterion, solver: str
 ) -> Iterator[Result]:
-    last = None
+    last, cold = None, False
     for strength in strengths:
         objective, history = base.times(strength), History()
         if not trail:
             verdict = solve(objective, None, stopping, history, solver, _first_point)
+        elif cold:
+            verdict = solve(objective, None, stopping, history, solver)
         else:
             theta = _extrapolate(objective, trail, strength)
             start = Start(
@@ -53,6 +56,9 @@ def _walk(
                 start = start._replace(theta=point.theta, point=point)
             verdict = solve(objective, start, stopping, history, solver, descend_from)
         last = verdict.solution
+        cold = (
+            solver == "auto" and (cold or len(history) > WARM_STEPS) and base.penalty.smooth and suits_dual_ascent(base)
+        )
         trail = [*trail[-1:], (strength, last.theta)]
         yield verdict._replace(solution=last._replace(state=State())), history  # which may hold a copy of columns
 

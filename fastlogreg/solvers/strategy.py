@@ -24,7 +24,6 @@ Minimizer = Callable[[Objective, Any, StoppingCriterion, History, str], Solution
 
 FEW_UNKNOWNS = 1000  # up to here the gap is also limited in absolute terms
 EASY_PASSES = 25  # what L-BFGS needs when all goes well
-STIFFEST = 150  # beyond this, dual ascent needs more epochs than L-BFGS needs passes
 LBFGS_STEPS = 500  # the steps that L-BFGS gets when it is asked for, before Newton's method may take over
 ROUGH_STEPS = 100  # after so many iterations on working sets, every solve is exact
 SAMPLE_RATIO = 16  # of all rows to those of the pilot fit
@@ -44,9 +43,11 @@ def check_solver(objective: Objective, solver: str) -> None:
     if solver == "newton" and objective.size > NEWTON_UNKNOWNS and not objective.penalty.sparsifying.any():
         raise ValueError(f'solver="newton" takes up to {NEWTON_UNKNOWNS} unknowns, not {objective.size}; use "auto".')
     if solver == "sdca" and not sdca.applies(objective):
-        raise ValueError(
-            'solver="sdca" needs sparse X in memory, the same penalty on every column and no bounds; use "auto".'
-        )
+        raise ValueError('solver="sdca" needs sparse X in memory, and a penalty; use "auto".')
+
+
+def suits_dual_ascent(objective: Objective) -> bool:
+    return sdca.applies(objective) and newton_cost(objective) > EASY_PASSES
 
 
 def minimize(
@@ -57,7 +58,7 @@ def minimize(
         return descend_from(objective, start or Start(objective.null_theta()), stopping, history, solver)
     large = not stopping.polish and newton_cost(objective) > EASY_PASSES
     resumed = start.state.ascent if start else None
-    if resumed or (large and solver == "auto" and start is None and sdca.applies(objective)):
+    if resumed or (not stopping.polish and solver == "auto" and start is None and suits_dual_ascent(objective)):
         solution, start = _try_dual_ascent(resumed or sdca.DualAscent(objective), stopping, history)
         if solution:
             return solution
@@ -72,7 +73,7 @@ def _try_dual_ascent(
     ascent: sdca.DualAscent, stopping: StoppingCriterion, history: History
 ) -> tuple[Solution | None, Start | None]:
     """The solution, or else perhaps a start for another method."""
-    if not ascent.stiffness < STIFFEST:
+    if not ascent.promising:
         return None, None
     solution = ascent.solve(stopping, history, patient=False)
     if stopping.exhausted(history) or (solution.status is Status.CONVERGED and stopping.refusals < 3):

@@ -1,6 +1,7 @@
 """A CSR matrix. Columns may be unsorted or repeated within a row; the arrays are never changed."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -153,37 +154,48 @@ class Sparse(Features):
         indptr = X.indptr + np.arange(len(X.indptr))
         return sp.csr_array((data * scaling.inv_scale[indices], indices, indptr), (len(ends), last + 1), dtype)
 
-    def squared_lengths(self, n_threads: int) -> Array:
-        (data, _, indptr), out = self.parts, np.empty(self.shape[0])
+    def squared_lengths(self, factors: Array, n_threads: int) -> Array:
+        """Of the rows, with each column's square times its factor. One factor serves for all."""
+        out, roots = np.zeros(self.shape[0]), np.sqrt(factors)
 
         def measure(blocks: Iterator[slice]) -> None:
             for rows in blocks:
-                compiled.squared_lengths(data, indptr[rows.start :], out[rows])
+                data, indices, indptr = self.block(rows).parts
+                if len(factors) > 1:
+                    compiled.row_norms_csr(data, indices, indptr, roots, out[rows])
+                else:
+                    compiled.squared_lengths(data, indptr, out[rows])
 
         self.map_blocks(measure, n_threads, 0.25)
-        return out
+        return out if len(factors) > 1 else out * factors
 
-    def median_square(self) -> float:
-        """Of a few hundred of the values that are not zero."""
-        values = self.parts[0][self.stored][:: 1 + self.n_stored // 211]
-        squares = np.sort(np.square(values[values != 0], dtype=np.float64))
+    def column_powers(self, weight: Array, n_threads: int) -> Array:
+        """The weighted sums of each column's stored values to the powers 0, 1 and 2."""
+
+        def add_up(blocks: Iterator[slice]) -> Array:
+            out = np.zeros((self.shape[1], 3))
+            for rows in blocks:
+                compiled.column_powers(*self.block(rows).parts, weight[rows], out)
+            return out
+
+        return np.sum(self.map_blocks(add_up, n_threads), axis=0).T
+
+    def median_square(self, factors: Array) -> float:
+        """Of a few hundred of the values that are not zero, each times its column's factor."""
+        values, columns = (part[self.stored][:: 1 + self.n_stored // 211] for part in self.parts[:2])
+        squares = np.square(values, dtype=np.float64) * factors.take(columns, mode="clip")
+        squares = np.sort(squares[squares > 0])
         return float(squares[len(squares) // 2]) if len(squares) else 1.0
 
-    def dual_epoch(
-        self, order: Array, offset: Array, state: Array, sums: Array, threshold: float, intercept_rate: float
-    ) -> float:
-        """One epoch of dual coordinate ascent, in pieces short enough for Ctrl-C."""
+    def dual_epoch(self, order: Array, offset: Array, state: Array, sums: Array, *rule: Any) -> float:
+        """Visits of dual coordinate ascent, in pieces short enough for Ctrl-C. The arguments are the kernels'."""
         mismatch, line = 0.0, np.empty(sums.shape[1])
         step = 1 + 10 * CALL_WORK * self.shape[0] // (self.work * sums.shape[1])
         for rows in (order[start : start + step] for start in range(0, len(order), step)):
             if sums.shape[1] == 1:
-                mismatch += compiled.dual_epoch(
-                    *self.parts, rows, offset, state, sums.reshape(-1), threshold, intercept_rate
-                )
+                mismatch += compiled.dual_epoch(*self.parts, rows, offset, state, sums.reshape(-1), *rule)
             else:
-                mismatch += compiled.softmax_dual_epoch(
-                    *self.parts, rows, offset, state, sums, threshold, intercept_rate, line
-                )
+                mismatch += compiled.softmax_dual_epoch(*self.parts, rows, offset, state, sums, *rule, line)
         return mismatch
 
     def moments(self, weighted_blocks: Iterator[tuple["Sparse", Array]], scaling: Scaling) -> Moments:

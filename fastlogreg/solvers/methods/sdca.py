@@ -1,170 +1,221 @@
-"""Stochastic dual coordinate ascent, for sparse rows that are short next to the L2 penalty.
+"""Stochastic dual coordinate ascent, for sparse rows and many columns.
 
-Its rate depends on the rows' lengths alone, so it is blind to the correlations between words or one-hot levels
-that slow other methods. The unpenalised intercept is the multiplier of a constraint on the dual.
+Its rate depends on the rows' lengths alone, so it is blind to the correlations between words or one-hot levels that
+slow other methods. Where a few rows hold it back, such as near copies with different labels, they get more visits.
+The unpenalised intercept is the multiplier of a constraint on the dual.
 
-See Shalev-Shwartz and Zhang (2016), "Accelerated proximal stochastic dual coordinate ascent", and
-for the threads Ma et al. (2015), "Adding vs. averaging in distributed primal-dual optimization".
+See Shalev-Shwartz and Zhang (2016), "Accelerated proximal stochastic dual coordinate ascent"; Csiba et al. (2015),
+"Stochastic dual coordinate ascent with adaptive probabilities"; and for the threads Ma et al. (2015), "Adding vs.
+averaging in distributed primal-dual optimization".
 """
 
 from collections.abc import Iterator
+from math import inf, log
 
 import numpy as np
 
 from fastlogreg_kernels.backends import compiled
+from fastlogreg_kernels.loops.dual_layout import DUAL_ALPHA, DUAL_NORM, DUAL_PRIORITY, DUAL_WEIGHT, VISIT_VALUES
 from fastlogreg_kernels.threads import map_shares
 
 from ...data import Array, Block
 from ...data.matrices.features import aligned_zeros, padded
 from ...data.sampling import shuffled
-from ...model.penalty import KKT_MARGIN
 from ..certificate import entropies
 from ..objective import Objective
 from ..solution import Solution, State, Status
 from ..stopping import History, StoppingCriterion
+from .dual_block import block_step, gram_of_rows
+from .proximal import ProximalTerm
 
-OVER_RELAXATION = 1.8
+OVER_RELAXATION = 1.8  # as in successive over-relaxation; 1 takes half as many epochs again
 ROUNDS = 6  # times in an epoch that threads pool their work
-UNEVEN = 20  # the most by which the values' mean square may exceed their median square
-SLOW = 0.6  # three epochs that leave this much of the gap end an attempt
+MOST_THREADS = 4  # each overstates its changes in proportion to their number, so more would gain nothing
+RUN = 16  # neighbouring rows that an epoch keeps together, since memory serves them faster
+FAST = 0.45  # while an epoch leaves less than this of the gap, no row needs more visits
+FEW_VISITS = 4  # rows that are due more than this are the hard ones
+HARD_SHARE = 0.25  # of an epoch's work: if they are due less, a plain epoch does as well, and can use threads
+MANY_VISITS = 100  # rows that are due more than this are solved for together
+BLOCK_ROWS, BLOCK_UNKNOWNS = 128, 400  # the most in such a step, which then costs a few milliseconds
+HIGH_LEVERAGE = 2.0  # a mean of curvature times squared norm, from which the proximal term repays its passes
+LAGGING = 100  # the ratio of the proximal term's gap to the rows', from which that term is too strong
+LONGEST_NORM = 150  # in tall data, longer rows than this need more epochs than L-BFGS needs passes
+WINDOW = 4  # iterations over which the rate is measured; thrice as many while a few hard rows make it uneven
+BUDGET = 40  # an attempt ends if, at that rate, it needs this many more iterations
 
 
 def applies(objective: Objective) -> bool:
-    """Whether the data are sparse, and every coefficient has the same penalty and no bounds."""
-    data, penalty = objective.data, objective.penalty
-    return bool(
-        data.random_access and data.features.skips_zeros and penalty.uniform_weights(objective.scaling.inv_scale)
-    )
+    data = objective.data
+    return bool(data.random_access and data.features.skips_zeros and not objective.penalty.absent)
 
 
 class DualAscent:
     def __init__(self, objective: Objective) -> None:
-        data, (n_scores, size), inv_scale = objective.data.resident, objective.shape, objective.scaling.inv_scale
+        data, (n_scores, size) = objective.data.resident, objective.shape
         self.objective, self.data, self.features = objective, data, data.features.csr()
-        lengths = self.features.squared_lengths(data.n_threads)
-        l1, l2 = objective.penalty.uniform_weights(inv_scale) or (0, 0)
-        # L1 with too little L2 gets a proximal term, centred on the last epoch's coefficients.
-        weighted = lengths * data.weight if len(data.weight) else lengths
-        typical = weighted.sum() / (np.count_nonzero(data.weight) or len(lengths)) or 1.0
-        self.l2 = max(l2, typical / 6) if l1 else l2
-        self.proximal_share, self.threshold = 1 - l2 / self.l2, l1 / self.l2
-        self.centre = np.zeros((n_scores, size - 1))
-        # The intercept's step has a floor, or short rows and a strong penalty would make it the slowest unknown.
-        curvature = (data.class_totals * (1 - data.class_totals / data.total_weight)).min()
-        self.intercept_rate = max(0.04 * weighted.sum() / data.total_weight, 30 * self.l2 / curvature) * inv_scale[-1]
-
-        # Each thread works on a copy of the sums, and overstates its effect on them to leave room for the others'.
-        n_threads = min(data.n_threads, 4, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2)))
-        self.aggregation = max(1, 0.75 * n_threads)
         self.sums = aligned_zeros(size, 1 if n_scores == 1 else padded(n_scores))
-        self.copies = aligned_zeros(n_threads if n_threads > 1 else 0, padded(self.sums.size))
         self.intercepts = self.sums[-1, :n_scores]
         self.intercepts[:] = objective.to_params(objective.null_theta())[:, -1]
-        self.imbalance = np.zeros(n_scores)  # the summed residuals over l2, which the optimum brings to zero
+        self.imbalance = np.zeros(n_scores)  # the summed residuals, which the optimum brings to zero
+        self.proximal = ProximalTerm(objective, self.features, self.sums)
+        self.state = aligned_zeros(objective.n_rows, DUAL_ALPHA + n_scores)
+        self.alpha, self.weight = self.state[:, DUAL_ALPHA:], self.state[:, DUAL_WEIGHT]
+        self.alpha[:], self.weight[:] = self._labels(), data.weight if len(data.weight) else 1
+        self.costs = np.diff(self.features.parts[2]) + float(VISIT_VALUES)
+        if not self.proximal.least.all():
+            self.proximal.adapt(self.weight * objective.loss.max_curvature / 2)
+        self._measure_rows()
+        # Each thread works on a copy of the sums, which must repay pooling.
+        n_threads = min(
+            data.n_threads, MOST_THREADS, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2))
+        )
+        self.copies = aligned_zeros(n_threads if n_threads > 1 else 0, padded(self.sums.size))
+        self.rng, self.gaps, self.revisiting = np.random.default_rng(0), list[float](), False
+        self.mismatch = self.lag = inf  # the gap's two parts: the rows', and the proximal term's with the intercepts'
 
-        self.state = np.empty((objective.n_rows, 2 + n_scores))
-        self.pull, stiffness, self.alpha = self.state[:, 0], self.state[:, 1], self.state[:, 2:]
-        self.pull[:] = self.aggregation / self.l2 * (data.weight if len(data.weight) else 1)
-        stiffness[:] = self.pull * (lengths + self.intercept_rate) / OVER_RELAXATION
-        self.alpha[:] = self._labels()
-        self.rng, self.mismatches = np.random.default_rng(0), [np.inf] * 3
-        self.stiffness = float(stiffness.mean())  # the epochs needed grow in proportion
-        if self.proximal_share and typical > UNEVEN * data.features.row_size * self.features.median_square():
-            self.stiffness = np.inf  # the L2 that a few large columns call for would hold back all the others
+    @property
+    def promising(self) -> bool:
+        """Wide data are nearly separated, so that most rows lose their curvature, however long they are."""
+        tall = max(1 - 2 * self.objective.n_columns / self.objective.n_rows, 0.0)
+        return bool(tall * self.state[:, DUAL_NORM].mean() < LONGEST_NORM) and not self.proximal.too_strong
 
     def solve(self, stopping: StoppingCriterion, history: History, patient: bool) -> Solution:
         """Unless `patient`, give up as soon as progress is slow. A later call goes on from where this one stops."""
-        value, mismatches = None, self.mismatches
-        drifts: list[float] = []
+        value = None
         while True:
-            mismatch = self._epoch(shuffled(self.rng, self.objective.n_rows, 16))
-            gap = mismatch * min(mismatch / mismatches[-1], 1) ** 0.5 or mismatch  # it was the gap halfway through
-            slow = not patient and len(mismatches) > 6 and mismatch > SLOW * mismatches[-3]
-            mismatches.append(mismatch or np.inf)
-            if value is None or mismatch > 0.2 * value:
-                value = max(self._dual_value(self._params()), 0) + gap
-            target = max(stopping.wanted(value) / 2, 1e-13 * value)  # its proof is a difference of two rounded sums
-            if gap <= target:
-                gap += self._drift(self._params())
-                slow = not patient and len(drifts) > 6 and gap > SLOW * drifts[-6]
-                drifts.append(gap)
+            gap = self._iterate()
+            if value is None or gap > 0.2 * value:
+                value = max(self._dual_value(), 0) + self.mismatch
             history.record(value, gap)
+            target = max(stopping.wanted(value) / 2, 1e-13 * value)  # its proof is a difference of two rounded sums
+            budget = BUDGET * (10 if self.revisiting and self.lag < self.mismatch else 1)  # L-BFGS is then slow too
             if gap <= target:
                 return self._solution(Status.CONVERGED)
-            if slow or not 0 < mismatch < np.inf:
+            if not 0 < gap < inf or (not patient and self._iterations_to(target) > budget):
                 return self._solution(Status.STALLED)
             if stopping.exhausted(history):
                 return self._solution(Status.OUT_OF_ITERATIONS)
 
+    def _iterate(self) -> float:
+        """An epoch, and whatever those before it call for. Returns an estimate of the gap."""
+        gaps, before = self.gaps, self.mismatch
+        if len(gaps) > 1:
+            self._adapt()
+            self.revisiting = (self.revisiting or gaps[-1] > FAST * gaps[-2]) and self._revisit()
+        order = shuffled(self.rng, self.objective.n_rows, RUN)
+        self.mismatch, self.lag = self._sweep(order, len(self.copies) > 0) / 2, self._lag()
+        # The mismatch was the gap halfway through the epoch.
+        fall = min(self.mismatch / before, 1) ** (0.25 if self.revisiting else 0.5) if gaps and before else 1
+        gaps.append(self.mismatch * fall + self.lag)
+        return gaps[-1]
+
+    def _iterations_to(self, target: float) -> float:
+        """At the recent rate. The first gaps are too rough to tell."""
+        window = WINDOW * (3 if self.revisiting else 1)
+        if len(self.gaps) < 2 * window:
+            return 0.0
+        now, before = min(self.gaps[-window:]), min(self.gaps[-2 * window : -window])
+        return window * log(now / target) / log(before / now) if now < before else inf
+
     def _solution(self, status: Status) -> Solution:
-        theta = self.objective.to_theta(self._params())
-        return Solution(theta, status, State(ascent=self), dual=self._probabilities)
+        return Solution(self.objective.to_theta(self._params()), status, State(ascent=self), dual=self._probabilities)
+
+    def _params(self) -> Array:
+        return np.vstack((self.proximal.coefficients(), self.intercepts)).T
 
     def _probabilities(self, block: Block) -> Array:
-        alpha = np.clip(self.alpha[block.start : block.start + len(block.y)], 0, 1)
+        return self._probabilities_of(slice(block.start, block.start + len(block.y)))
+
+    def _probabilities_of(self, rows: Array | slice) -> Array:
+        alpha = np.clip(self.alpha[rows], 0, 1)
         return np.hstack((1 - alpha, alpha)) if alpha.shape[1] == 1 else alpha / alpha.sum(axis=1)[:, None]
-
-    def _epoch(self, order: Array) -> float:
-        """Visit every row, and return about what the duality gap was meanwhile."""
-        self.data.meter.work += self.features.work
-        self.intercepts += self.intercept_rate * self.imbalance
-        before = self.intercepts.copy()
-        if self.proximal_share:
-            centre = self.proximal_share * self._params()[:, :-1]
-            self.sums[:-1, : len(centre)] += (centre - self.centre).T
-            self.centre = centre
-        if len(self.copies):
-            mismatch = sum(self._round(rows) for rows in np.array_split(order, ROUNDS))
-        else:
-            mismatch = self._visit(order, self.sums)
-        self.imbalance += (self.intercepts - before) / (self.intercept_rate or 1)
-        return 0.5 * self.l2 * mismatch / self.aggregation
-
-    def _round(self, order: Array) -> float:
-        count, flat = len(self.copies), self.sums.reshape(-1)
-
-        def share(threads: Iterator[slice]) -> float:
-            thread = next(threads, slice(0, 0))
-            copy = self.copies[thread.start, : len(flat)]
-            copy[:] = flat
-            rows = order[thread.start * len(order) // count : thread.stop * len(order) // count]
-            return self._visit(rows, copy.reshape(self.sums.shape))
-
-        mismatch = sum(map_shares(share, count, 1, count))
-        compiled.pool_sums(flat, self.copies, 1 / self.aggregation)
-        return mismatch
-
-    def _visit(self, order: Array, sums: Array) -> float:
-        return self.features.dual_epoch(order, self.data.offset, self.state, sums, self.threshold, self.intercept_rate)
 
     def _labels(self) -> Array:
         return self.data.y.shares(self.data.loss.n_classes)[:, -self.data.n_scores :]
 
-    def _params(self) -> Array:
-        params = self.sums[:, : self.objective.shape[0]].T.copy()
-        if self.threshold:
-            compiled.map_soft_threshold(params.ravel(), np.array([self.threshold]), params.ravel())
-        params[:, -1] = self.intercepts
-        return params
+    def _measure_rows(self) -> None:
+        data, norms = self.data, self.features.squared_lengths(self.proximal.lengths, self.data.n_threads)
+        typical = min(norms.mean(), 4 * np.median(norms[:: 1 + len(norms) // 1000]))
+        # The intercept's step has a floor, or short rows and a strong penalty would make it the slowest unknown.
+        curvature = (data.class_totals * (1 - data.class_totals / data.total_weight)).min()
+        self.intercept_rate = max(0.04 * typical, 30 / curvature) * self.objective.scaling.inv_scale[-1]
+        self.state[:, DUAL_NORM] = self.weight * (norms + self.intercept_rate) / OVER_RELAXATION
 
-    def _drift(self, params: Array) -> float:
-        """What may be left to gain from the moves that the intercepts and the centre have yet to make."""
-        drift = 3 * self.intercept_rate * self.imbalance @ self.imbalance
-        if self.proximal_share:
-            # These moves are the residuals of the KKT conditions. However stiff the proximal term makes a column, one
-            # that is pulled past its threshold may have a whole unit of the scaling to go.
-            coef, inv_scale = params[:, :-1], self.objective.scaling.inv_scale[:-1]
-            room = 10 * np.abs(coef) + 3 * inv_scale
-            drift += ((self.proximal_share * coef - self.centre) ** 2 * (3 + KKT_MARGIN * room / self.threshold)).sum()
-        return self.l2 * float(drift)
+    def _adapt(self) -> None:
+        """Weaken the proximal term if it lags. Renew it, ever more rarely, if the rows are long for their curvature."""
+        if self.lag > LAGGING * self.mismatch and self.proximal.weaken():
+            self._measure_rows()
+        if len(self.gaps).bit_count() > 1:
+            return
+        curvature = np.abs(self.alpha * (1 - self.alpha)).max(axis=1)
+        leverage = OVER_RELAXATION * curvature * self.state[:, DUAL_NORM]
+        if leverage @ self.costs > HIGH_LEVERAGE * self.costs.sum():
+            self.data.meter.work += 2 * self.features.work
+            self.proximal.adapt(self.weight * curvature / (1 + leverage))
+            self._measure_rows()
 
-    def _dual_value(self, params: Array) -> float:
-        """A lower bound on the objective, for these intercepts and this centre."""
-        alpha, offset, coef = self.alpha, self.data.offset, params[:, :-1]
+    def _revisit(self) -> bool:
+        """Share an epoch's work among the rows by their priority, if much of it is due to a few."""
+        work, priority = self.costs.sum(), self.state[:, DUAL_PRIORITY]
+        visits = priority * (work / (priority @ self.costs + 1e-300))
+        if not (visits * (visits > FEW_VISITS)) @ self.costs > HARD_SHARE * work:
+            return False
+        order = np.empty(int(visits.sum()) + 1, np.int64)
+        self._sweep(order[: compiled.resample(visits, int(self.rng.integers(2**31)), order)], threaded=False)
+        size = min(BLOCK_ROWS, BLOCK_UNKNOWNS // self.data.n_scores, np.count_nonzero(visits > FEW_VISITS))
+        if visits.max() > MANY_VISITS and size > 1 and len(self.gaps) > WINDOW:
+            self._step_together(np.argpartition(-visits, size - 1)[:size])
+        return True
+
+    def _step_together(self, rows: Array) -> None:
+        data, n_scores = self.data.own_rows(rows), self.data.n_scores
+        block, features = data.block(slice(0, len(rows))), data.features.csr()
+        gram, alpha = gram_of_rows(features, self.proximal.lengths, self.intercept_rate), self._probabilities_of(rows)
+        proba = block_step(data, gram, block.scores(self._params()), alpha)
+        change = block.residuals(alpha) - block.residuals(proba)
+        self.alpha[rows] = proba[:, -n_scores:]
+        self.sums[:-1, :n_scores] += features.to_scipy().T @ change
+        self.intercepts += self.intercept_rate * change.sum(axis=0)
+        self.imbalance += change.sum(axis=0)
+
+    def _sweep(self, order: Array, threaded: bool) -> float:
+        """Visit these rows, and return twice the gaps that they had. Threads must not share a row."""
+        self.data.meter.work += self.features.work
+        self.intercepts += self.intercept_rate * self.imbalance
+        before = self.intercepts.copy()
+        self.proximal.recentre()
+        mismatch = (
+            sum(map(self._round, np.array_split(order, ROUNDS))) if threaded else self._visit(order, self.sums, 1)
+        )
+        self.imbalance += (self.intercepts - before) / (self.intercept_rate or 1)
+        return mismatch
+
+    def _round(self, order: Array) -> float:
+        """Each thread overstates its effect on the sums, to leave room for the others'."""
+        count, flat, aggregation = len(self.copies), self.sums.reshape(-1), 0.75 * len(self.copies)
+
+        def share(threads: Iterator[slice]) -> float:
+            thread = next(threads, slice(0, 0)).start
+            copy = self.copies[thread, : len(flat)]
+            copy[:] = flat
+            return self._visit(np.array_split(order, count)[thread], copy.reshape(self.sums.shape), aggregation)
+
+        mismatch = sum(map_shares(share, count, 1, count))
+        compiled.pool_sums(flat, self.copies, 1 / aggregation)
+        return mismatch
+
+    def _visit(self, order: Array, sums: Array, aggregation: float) -> float:
+        rule = self.proximal.steps, self.intercept_rate, aggregation
+        return self.features.dual_epoch(order, self.data.offset, self.state, sums, *rule)
+
+    def _lag(self) -> float:
+        """What may be left to gain from the moves that the intercepts and the proximal term have yet to make."""
+        return 3 * self.intercept_rate * float(self.imbalance @ self.imbalance) + self.proximal.lag()
+
+    def _dual_value(self) -> float:
+        """A lower bound on the objective, for these intercepts and this proximal term."""
+        alpha, offset = self.alpha, self.data.offset
         rows = entropies(alpha) + (entropies(1 - alpha) if alpha.shape[1] == 1 else 0)
         if len(offset):
             rows += ((alpha - self._labels()) * offset.reshape(alpha.shape)).sum(axis=1)
-        penalty = 0.5 * (1 - self.proximal_share) * np.einsum("kj,kj", coef, coef)
-        if self.proximal_share:
-            penalty += np.einsum("kj,kj", self.proximal_share * coef - self.centre, coef)
-        return self.l2 * float(self.pull @ rows / self.aggregation - penalty - params[:, -1] @ self.imbalance)
+        return float(self.weight @ rows + self.proximal.dual_value() - self.intercepts @ self.imbalance)
