@@ -138,6 +138,8 @@ class Objective:
         effort, min_rows = (accumulator.effort, accumulator.min_rows) if accumulator else (0, 1)
         effort += 0.5 + 0.5 * n_scores
         loss, grad, statistics = self.data.sum(share, effort, min_rows, most_rows(n_scores))
+        if self.dtype == np.float32 and not np.isfinite(loss + grad.sum()):  # it may be only float32 that overflowed
+            return self.in_float64().evaluate(theta, accumulator)
         grad = self.scaled_gradient(grad)
         value = loss + self.penalty.add_gradient(theta, grad)
         return Point(theta, value, grad, accumulator.finish(statistics) if accumulator else None)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogreg_kernels.machine import FUSED_CLASSES
+from fastlogreg_kernels.machine import SINGLE_CLASSES
 
 from ..data import Array, Dataset
 from ..model import Loss, Scaling
@@ -112,7 +112,7 @@ class Problem:
     def _precision(self) -> type:
         """float32 matrix products are twice as fast, and serve unless means are large or `tol` is tight."""
         features, n_scores, (centre, inv_scale) = self.data.features, self.data.n_scores, self.scaling
-        if n_scores <= FUSED_CLASSES or n_scores * features.shape[1] <= 1000 or not features.fits_float32:
+        if n_scores < SINGLE_CLASSES or n_scores * features.shape[1] <= 1000 or not features.fits_float32:
             return np.float64
         held = self.settings.strength > 0 and self.settings.l1_ratio < 1  # or rounding would keep the gap open
         tame = np.abs(centre * inv_scale).max() < 10 and 1e-15 < inv_scale[:-1].min() <= inv_scale.max() < 1e15

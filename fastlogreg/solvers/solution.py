@@ -10,6 +10,7 @@ from .objective import Point
 
 if TYPE_CHECKING:
     from .methods.lbfgs import LBFGS
+    from .methods.row_space import RowSpace
     from .methods.sdca import DualAscent
 
 
@@ -27,6 +28,7 @@ class State(NamedTuple):
     hessian: Hessian | None = None
     lbfgs: "LBFGS | None" = None
     ascent: "DualAscent | None" = None
+    row_space: "tuple[RowSpace, Start | None] | None" = None  # with where the reduced problem was left
 
 
 class Start(NamedTuple):

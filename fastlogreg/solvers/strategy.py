@@ -10,7 +10,7 @@ from fastlogreg_kernels.machine import ITERATION_WORK
 from ..data import Array, Dataset
 from .costs import NEWTON_UNKNOWNS, hessian_rows, newton_cost, pass_work
 from .curvature.hessian import HessianAccumulator
-from .methods import sdca
+from .methods import row_space, sdca
 from .methods.descent import descend
 from .methods.gd import GradientDescent
 from .methods.lbfgs import LBFGS
@@ -54,6 +54,7 @@ def minimize(
     objective: Objective, start: Start | None, stopping: StoppingCriterion, history: History, solver: str = "auto"
 ) -> Solution:
     """Solve, from `start` or else from one of the solver's own."""
+    objective = objective.in_float64() if stopping.refusals else objective  # float32 may be what fell short
     if solver in ("gd", "sdca"):
         return descend_from(objective, start or Start(objective.null_theta()), stopping, history, solver)
     large = not stopping.polish and newton_cost(objective) > EASY_PASSES
@@ -107,6 +108,16 @@ def _on_working_sets(
     return Solution(point.theta, Status.NOT_FINITE)
 
 
+def _in_row_space(objective: Objective, start: Start, stopping: StoppingCriterion, history: History) -> Solution:
+    space, own_start = start.state.row_space or (row_space.RowSpace(objective), None)
+    reduced = minimize(space.reduced(objective), own_start, stopping, history)
+    if reduced.status is Status.NOT_FINITE:  # which may be the Gram matrix's fault
+        return descend_from(objective, Start(start.theta), stopping, history, "lbfgs")
+    theta = space.lifted(reduced.theta)
+    state = State(row_space=(space, Start(reduced.theta, reduced.state)))
+    return Solution(theta, reduced.status, state, objective.in_float64().evaluate(theta))
+
+
 def descend_from(
     objective: Objective, start: Start, stopping: StoppingCriterion, history: History, solver: str
 ) -> Solution:
@@ -115,6 +126,10 @@ def descend_from(
         return descend(objective, GradientDescent(objective), start, stopping, history)
     if solver == "sdca":  # its state belongs to the rows, so coefficients give it no start
         return (start.state.ascent or sdca.DualAscent(objective)).solve(stopping, history, patient=True)
+    if solver == "auto" and not stopping.refusals:
+        warm = start.theta[:, :-1].any() and not start.state.lbfgs  # from the user, and perhaps at the optimum
+        if start.state.row_space or (not warm and row_space.pays(objective)):
+            return _in_row_space(objective, start, stopping, history)
     cost = 0 if stopping.polish else newton_cost(objective)
     # Kinks slow L-BFGS badly on dense, correlated columns. On sparse ones they slow Newton's subproblem more.
     mostly_zeros = objective.data.features.row_size < 0.2 * objective.n_columns

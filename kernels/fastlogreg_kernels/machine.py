@@ -22,7 +22,8 @@ MANY_UNKNOWNS = 30_000  # beyond this, reading the history of L-BFGS costs as mu
 # Kernels against each other, and against BLAS
 FEW_CLASSES = 4  # up to here, taking one class at a time beats padding them to a panel
 FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
-FUSED_COLUMNS = 512  # likewise for a Gram matrix
+SINGLE_CLASSES = 25  # from here on it does so in float32
+FUSED_COLUMNS = 512  # with more, BLAS forms a Gram matrix faster
 MANY_NUMBERS = 10  # from here on, a table's numbers repay a dense block of their own
 
 # Costs, as work

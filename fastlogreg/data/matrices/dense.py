@@ -21,14 +21,13 @@ from .sparse import Sparse
 
 
 class Dense(Features):
-    product_cost, skips_zeros = DENSE_PRODUCT_WORK, False
+    product_cost, skips_zeros, fits_float32 = DENSE_PRODUCT_WORK, False, True
 
     def __init__(self, X: Array) -> None:
         self.X = X
         self.shape = X.shape
         self.row_size = X.shape[1]
         self.work = X.shape[0] * (X.shape[1] + ROW_WORK)
-        self.fits_float32 = X.itemsize < 4 or X.dtype.char == "f"
 
     def block_rows(self, min_rows: int) -> int:
         if is_readable(self.X):
@@ -49,6 +48,9 @@ class Dense(Features):
 
     def column_counts(self, n_threads: int = 1) -> Array:
         return np.full(self.shape[1], self.shape[0])
+
+    def column_range(self, columns: slice) -> "Dense":
+        return Dense(self.X[:, columns])
 
     def every(self, stride: int) -> "Dense | None":
         long_rows = self.X.strides[1] == self.X.itemsize and self.X.strides[0] >= 128
@@ -106,7 +108,7 @@ class Dense(Features):
             loss = compiled.softmax_loss_grad_few(self.X, y, weight, offset, coef, sums, curv, z)
             grad += sums
             return loss
-        if len(params) <= FUSED_CLASSES:
+        if len(params) <= FUSED_CLASSES and params.dtype == np.float64:
             coef, tile, scores = self._panels(params)
             sums, z = aligned_zeros(*coef.shape), aligned_zeros(len(params), len(tile))
             loss = compiled.softmax_loss_grad_dense(self.X, y, weight, offset, coef, sums, curv, tile, scores, z)

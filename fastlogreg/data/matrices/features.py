@@ -88,6 +88,10 @@ class Features(Scorable):
         """The columns in use, in an order that is faster to read, and their old numbers; if that pays."""
         return None
 
+    def column_range(self, columns: slice) -> "Features":
+        """These neighbouring columns, uncopied if they can be."""
+        return self.take_columns(np.arange(columns.start, columns.stop))
+
     def squares(self, weight: Array, scaling: Scaling) -> Array:
         """The diagonal of `gram`."""
         moments = self.moments(iter([(self, weight)]), scaling)

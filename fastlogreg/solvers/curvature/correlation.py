@@ -9,14 +9,18 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from fastlogreg_kernels.machine import DENSE_PRODUCT_WORK
+
 from ...data import Array, Block, MemoryDataset
 from ...model import Scaling
+from ..costs import pass_work
 from ..objective import Objective
 from .cholesky import Cholesky
 
 Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v
 
-HEAD_COLUMNS = 1000
+HEAD_COLUMNS = 1000  # a full matrix of more columns must be small next to the data
+HEAD_ROWS = 8  # for each column: the fewest that leave a well-conditioned error
 SKETCH_RANK = 96
 SMALL_COPY = 500_000  # values
 
@@ -24,28 +28,32 @@ SMALL_COPY = 500_000  # values
 class Head:
     """The full correlation matrix of the most frequent columns. It knows their exact collinearities."""
 
-    def __init__(self, sample: MemoryDataset, scaling: Scaling, columns: Array) -> None:
-        if len(columns) < sample.features.shape[1]:
-            sample, scaling = sample.take_columns(columns), scaling.take(columns)
-        gram = sample.gram(scaling)
+    def __init__(self, gram: Array, columns: Array, ridge: float = 1e-7) -> None:
+        """`gram` is that of these columns and the intercept."""
+        self.ridge = ridge
+        self.last: tuple[Array, Solve] | None = None
         matrix = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1] / (gram[-1, -1] or 1))
         varied = matrix.diagonal() > 1e-9 * gram.diagonal()[:-1]
         scale = varied / np.sqrt(np.where(varied, matrix.diagonal(), 1))
         self.columns, self.matrix = columns, matrix * scale * scale[:, None]
 
     def solver(self, share: Array) -> Solve:
+        slack = np.log(1 + 1e-3 - share[self.columns])
+        if self.last and np.abs(slack - self.last[0]).max(initial=0) < 1:  # too like the last to repay a factorisation
+            return self.last[1]
         kept = np.flatnonzero(share[self.columns] > 0.01)
         columns = self.columns[kept]
         root = np.sqrt(share[columns])
         matrix = self.matrix if len(kept) == len(self.matrix) else self.matrix[np.ix_(kept, kept)]
         matrix = matrix * root * root[:, None]
-        np.fill_diagonal(matrix, 1 + 1e-7)
+        np.fill_diagonal(matrix, 1 + self.ridge)
         cholesky = Cholesky(matrix) if len(kept) else None
 
         def solve(v: Array) -> None:
             if cholesky:
                 v[:, columns] = cholesky.solve(v[:, columns].T).T
 
+        self.last = slack, solve
         return solve
 
 
@@ -55,20 +63,14 @@ class Factors:
     def __init__(self, sample: MemoryDataset, standard: Scaling) -> None:
         size = len(standard.inv_scale)
 
-        def rows_of(block: Block) -> Iterator[Array]:
-            for start in range(0, len(block.y), 512):
-                rows = block.features.scaled_rows(slice(start, start + 512), standard, np.float32)[:, :-1]
-                rows *= np.sqrt(block.weight[start : start + 512, None], dtype=np.float32) if len(block.weight) else 1
-                yield np.nan_to_num(rows, copy=False, posinf=0, neginf=0) if not np.isfinite(rows.sum()) else rows
-
         # Rows lean towards the leading factors already, which saves a round of power iteration.
         seeds = sample.sample(min(SKETCH_RANK, 24 + size // 20, len(sample.y) // 4 + 1))
-        probes = np.vstack(list(rows_of(seeds.block(slice(0, len(seeds.y))))))
+        probes = np.vstack(list(_single_rows(seeds.block(slice(0, len(seeds.y))), standard)))
 
         def collect(blocks: Iterator[Block]) -> tuple[Array, Array, Array]:
             inner, cross, squares = np.zeros((len(probes),) * 2), np.zeros(probes.shape, np.float32), np.zeros(size - 1)
             for block in blocks:
-                for rows in rows_of(block):
+                for rows in _single_rows(block, standard):
                     image = rows @ probes.T
                     cross += image.T @ rows
                     inner += np.dot(image.T, image.astype(np.float64))
@@ -101,8 +103,36 @@ class Factors:
         return solve
 
 
-def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> Head | Factors:
-    """The richest form that costs no more than a few passes. `mean` and `variance` are after scaling."""
+def _single_rows(block: Block, standard: Scaling) -> Iterator[Array]:
+    """The block's standardised rows in float32, each times the root of its weight, a few at a time."""
+    for start in range(0, len(block.y), 1024):
+        part = slice(start, start + 1024)
+        rows = block.features.scaled_rows(part, standard, np.float32)[:, :-1]
+        if len(block.weight):
+            rows *= np.sqrt(block.weight[part, None], dtype=np.float32)
+        yield rows if np.isfinite(rows.sum()) else np.nan_to_num(rows, copy=False, posinf=0, neginf=0)
+
+
+def _single_gram(sample: MemoryDataset, standard: Scaling) -> Array:
+    """The columns are already centred, so the intercept's entries are left at zero."""
+    size = len(standard.inv_scale)
+
+    def collect(blocks: Iterator[Block]) -> Array:
+        return sum((rows.T @ rows for block in blocks for rows in _single_rows(block, standard)), np.float32(0))
+
+    return np.pad(sample.sum(collect, size * DENSE_PRODUCT_WORK, max(1024, size)).astype(np.float64), (0, 1))
+
+
+def full_matrix_cost(objective: Objective) -> float:
+    """Of the correlation matrix of all the columns, and two factorisations, in passes. It may be endless."""
+    n, d = objective.data.resident.features.shape
+    if objective.data.features.skips_zeros or d > max(n / 8, min(n, HEAD_COLUMNS)):
+        return np.inf
+    return d * d * (min(n, HEAD_ROWS * d) * DENSE_PRODUCT_WORK * 0.6 + d / 10) / pass_work(objective)
+
+
+def estimate_correlation(objective: Objective, mean: Array, variance: Array, passes: float) -> Head | Factors:
+    """The richest form that costs no more than so many passes. `mean` and `variance` are of the scaled columns."""
     data, scaling = objective.data.resident, objective.scaling
     budget = 3 * objective.shape[0] * objective.data.features.work
     n, d = data.features.shape
@@ -116,10 +146,14 @@ def estimate_correlation(objective: Objective, mean: Array, variance: Array) -> 
         rows = sample(30_000)
         counts = rows.features.column_counts()
         size = min(HEAD_COLUMNS, len(rows.y) // 8, int((budget / 50) ** 0.5), int(np.count_nonzero(counts >= 16)))
-        return Head(rows, scaling, np.sort(np.argpartition(-counts, size - 1)[:size]))
+        columns = np.sort(np.argpartition(-counts, size - 1)[:size])
+        return Head(rows.take_columns(columns).gram(scaling.take(columns)), columns)
     if d <= HEAD_COLUMNS and 8 * d <= n and 16 * d**3 * data.features.product_cost <= budget:
         wanted = int(min(100 * d, budget / (d * d * data.features.product_cost)))
-        return Head(sample(wanted) if n >= 8 * wanted else data, scaling, np.arange(d))
+        return Head((sample(wanted) if n >= 8 * wanted else data).gram(scaling), np.arange(d))
     inv_scale = scaling.inv_scale[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
     standard = Scaling(np.append(scaling.centre[:-1] + mean / scaling.inv_scale[:-1], 0), np.append(inv_scale, 0))
+    if full_matrix_cost(objective) <= passes:
+        rows = data.sample(HEAD_ROWS * d) if n > 2 * HEAD_ROWS * d else data
+        return Head(_single_gram(rows, standard), np.arange(d), 1e-5)  # a ridge above the rounding of float32
     return Factors(sample(max(min(2500, 3 * d), d)), standard)

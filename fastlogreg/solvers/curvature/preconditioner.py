@@ -14,11 +14,13 @@ from ...data.dataset import moments_of
 from ...data.matrices.features import padded
 from ...model.penalty import KKT_MARGIN, MANY_ACTIVE, Penalty
 from ..objective import Objective
-from .correlation import Factors, Head, estimate_correlation
+from .correlation import Factors, Head, estimate_correlation, full_matrix_cost
 
 # Next to the curvature of its columns, no direction is taken to be flatter than float64 could resolve. Two
 # timestamps whose difference matters come within a few digits of this.
 FLATTEST = 1e-13
+
+FIRST_PASSES = 12  # what a full correlation matrix may cost at the start. It saves about twice that on embeddings.
 
 
 class Statistics(NamedTuple):
@@ -73,7 +75,11 @@ class Preconditioner:
         other.objective = objective
         return other
 
-    def update(self, statistics: Statistics, subgrad: Array, free: Array | None) -> None:
+    def can_improve(self, n_steps: int) -> bool:
+        """Whether so many steps have made the full correlation matrix worth its cost."""
+        return isinstance(self.correlation, Factors) and full_matrix_cost(self.objective) <= FIRST_PASSES + n_steps
+
+    def update(self, statistics: Statistics, subgrad: Array, free: Array | None, n_steps: int) -> None:
         """Follow new curvature. Only `free` columns will move together."""
         objective, l2 = self.objective, self.objective.penalty.curvature[:-1]
         (centre, inv_scale), (moments, by_class, class_sums, class_squares) = objective.scaling, statistics
@@ -86,8 +92,8 @@ class Preconditioner:
             own = (class_sums[: len(by_class)] / by_class - centre[:-1]) * inv_scale[:-1]
             self.mean = np.where((by_class > 1e-6 * total) & (spread > 1e-12 * moments.squares), own, mean)
         self.max_abs = np.append(np.sqrt(moments.max_squares), objective.scaling.inv_scale[-1])
-        if self.correlation is None:
-            self.correlation = estimate_correlation(objective, mean, spread / total)
+        if self.correlation is None or self.can_improve(n_steps):
+            self.correlation = estimate_correlation(objective, mean, spread / total, FIRST_PASSES + n_steps)
         share = spread / (spread + l2 + 1e-300)
         # A kink ends any long step along collinear columns, so with kinks do not propose one.
         self.solve = self.correlation.solver(share if free is None else 0.97 * share * free[:-1])

@@ -35,6 +35,7 @@ class LBFGS:
         if proposal is None or self.previous is None:
             return None if self.informed else MomentAccumulator(self.objective)
         outdated = self.age > SLOW or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
+        outdated = outdated or self.preconditioner.can_improve(self.n_steps)
         return MomentAccumulator(self.objective, self.n_steps > SLOW) if outdated else None
 
     def propose(self, point: Point, stopping: StoppingCriterion) -> Proposal:
@@ -45,7 +46,7 @@ class LBFGS:
             bounds = self.penalty.orthant(theta, subgrad)
             free = (subgrad != 0) | ((bounds[0] < theta) & (theta < bounds[1]))
         if point.statistics is not None:
-            preconditioner.update(point.statistics, subgrad, None if free is None else free.max(axis=0))
+            preconditioner.update(point.statistics, subgrad, None if free is None else free.max(axis=0), self.n_steps)
             self.measured_value, self.age = point.value, 0
         if self.previous is not None:
             self.secants.add(self.previous, point)

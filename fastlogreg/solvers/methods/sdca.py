@@ -162,7 +162,7 @@ class DualAscent:
             return False
         order = np.empty(int(visits.sum()) + 1, np.int64)
         self._sweep(order[: compiled.resample(visits, int(self.rng.integers(2**31)), order)], threaded=False)
-        size = min(BLOCK_ROWS, BLOCK_UNKNOWNS // self.data.n_scores, np.count_nonzero(visits > FEW_VISITS))
+        size = min(BLOCK_ROWS, BLOCK_UNKNOWNS // self.data.n_scores, int(np.count_nonzero(visits > FEW_VISITS)))
         if visits.max() > MANY_VISITS and size > 1 and len(self.gaps) > WINDOW:
             self._step_together(np.argpartition(-visits, size - 1)[:size])
         return True
