@@ -93,7 +93,9 @@ def gap(model, X, y, weight=None, offset=None):
     return first - value(theta)
 
 
-def least_objective(X, y, coef, intercept, C, l1_ratio, weight=None, offset=None, factor=1.0, bounds=(-np.inf, np.inf)):
+def least_objective(
+    X, y, coef, intercept, C, l1_ratio, weight=None, offset=None, factor=1.0, bounds=(-np.inf, np.inf), steps=300
+):
     """The `objective` that SciPy's L-BFGS-B reaches from this model. It splits w into two parts, w+ and w-, so that
     the L1 penalty is linear."""
     l1, l2 = factor * l1_ratio / C, factor * (1 - l1_ratio) / C
@@ -113,7 +115,7 @@ def least_objective(X, y, coef, intercept, C, l1_ratio, weight=None, offset=None
         return packed(np.maximum(positive, 0), np.maximum(-negative, 0), last)
 
     box = Bounds(parts(lower, upper, -np.inf), parts(upper, lower, np.inf))
-    options = {"ftol": 1e-13, "gtol": 0, "maxiter": 300}
+    options = {"ftol": 1e-13, "gtol": 0, "maxiter": steps}
     return minimize(value_and_gradient, parts(coef, coef, intercept), jac=True, bounds=box, options=options).fun
 
 

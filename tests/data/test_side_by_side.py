@@ -77,7 +77,7 @@ def test_rows_columns_and_curvature():
     split = SideBySide(Dense(X[:, columns]), columns, Sparse.of(sp.csr_array(rest))).take(rows).take_columns(order)
     X = X[rows][:, order]
     assert_array_equal(split.csr().to_scipy().toarray(), X)
-    assert_array_equal(split.block(slice(2, 9)).to_scipy().toarray(), X[2:9])
+    assert_array_equal(split.block(slice(2, 9)).csr().to_scipy().toarray(), X[2:9])
     scaling, weight = Scaling(np.array([1, 0, 2, 3, 0, 0.0]), rng.random(6)), rng.random(len(X))
     A = (np.column_stack([X, np.ones(len(X))]) - scaling.centre) * scaling.inv_scale
     grams = new_grams(1, scaling)

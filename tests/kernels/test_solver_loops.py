@@ -88,25 +88,45 @@ def test_pooled_sums(rng):
     assert_allclose(sums, before + 0.4 * (copies - before).sum(axis=0), 1e-12)
 
 
-@pytest.mark.parametrize("threshold", [0.0, 0.1])
+@pytest.mark.parametrize("penalty", ["l2", "l1", "by column"])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_dual_epochs_keep_their_sums_and_end_at_the_model_probabilities(rng, classes, threshold):
+def test_dual_epochs_keep_their_sums_and_end_at_the_model_probabilities(rng, classes, penalty):
     """Together, these are the conditions for an optimum."""
     X, _, _, weight = problem(40, 9)
-    n_scores, sparse, intercept_rate = 1 if classes == 2 else classes, csr(X), 0.5
+    n_scores, sparse, intercept_rate = 1 if classes == 2 else classes, csr(X), 0.05
     labels, offset = np.eye(classes)[np.arange(40) % classes, -n_scores:], rng.normal(size=(40, n_scores))
-    state = np.column_stack([weight / 10, weight / 10 * ((X**2).sum(axis=1) + intercept_rate), labels])
+    steps = np.array([[0.1, penalty == "l1", -np.inf, np.inf]])
+    if penalty == "by column":
+        steps = rng.uniform(0.3, 1, (9, 4)) * [0.1, 1, -0.1, 0.2]
+    length, threshold, lower, upper = steps.T[:, :, None]
+    state = np.column_stack([weight, weight * ((X**2 * length.T).sum(axis=1) + intercept_rate), 0 * weight, labels])
     sums, mismatches = np.zeros((10, 1 if classes == 2 else 8)), []
     for _ in range(150):
-        rows = sparse.data, sparse.indices, sparse.indptr, rng.permutation(40)
+        rows, rule = (sparse.data, sparse.indices, sparse.indptr, rng.permutation(40)), (steps, intercept_rate, 1.0)
         if classes == 2:
-            mismatch = compiled.dual_epoch(*rows, offset.ravel(), state, sums.ravel(), threshold, intercept_rate)
+            mismatches.append(compiled.dual_epoch(*rows, offset.ravel(), state, sums.ravel(), *rule))
         else:
-            mismatch = compiled.softmax_dual_epoch(*rows, offset, state, sums, threshold, intercept_rate, np.zeros(8))
-        mismatches.append(mismatch)
-    sums, dual = sums[:, :n_scores], state[:, 2:]
+            mismatches.append(compiled.softmax_dual_epoch(*rows, offset, state, sums, *rule, np.zeros(8)))
+    compiled.dual_coefficients(sums, steps, coef := np.empty((9, n_scores)))
+    sums, dual = sums[:, :n_scores], state[:, 3:]
     A = np.column_stack([X, np.full(40, intercept_rate)])
-    assert_allclose(sums, A.T * (weight / 10) @ (labels - dual), atol=1e-12)
-    z = X @ soft_threshold(sums[:-1], threshold) + sums[-1] + offset
+    assert_allclose(sums, A.T * weight @ (labels - dual), atol=1e-11)
+    assert_allclose(coef, np.clip(soft_threshold(sums[:-1], threshold) * length, lower, upper), atol=1e-15)
+    z = X @ coef + sums[-1] + offset
     assert_allclose(dual, expit(z) if classes == 2 else softmax(z, axis=1), atol=1e-9)
     assert mismatches[-1] < 1e-15 < 1 < mismatches[0]
+
+
+def test_column_powers(rng):
+    X, _, _, weight = problem(40, 9)
+    sparse, out = csr(X), np.zeros((9, 3))
+    compiled.column_powers(sparse.data, sparse.indices, sparse.indptr, weight, out)
+    assert_allclose(out.T, [weight @ (X != 0), weight @ X, weight @ X**2], atol=1e-12)
+
+
+def test_resampling_shuffles_each_row_in_as_often_as_it_is_due(rng):
+    visits, out = rng.exponential(3, 200), np.empty(1000, np.int64)
+    order = out[: compiled.resample(visits, 7, out)]
+    assert (np.abs(np.bincount(order, minlength=200) - visits) < 1).all()
+    assert abs(np.corrcoef(order, np.arange(len(order)))[0, 1]) < 0.2
+    assert compiled.resample(visits, 7, out[:10]) == 10

@@ -4,15 +4,18 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfTransformer
 
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, logistic_path
+from fastlogreg.data.inputs import as_dataset, as_features
 from fastlogreg.solvers import solve, strategy
 from fastlogreg.solvers.methods.gd import GradientDescent
 from fastlogreg.solvers.methods.lbfgs import LBFGS
 from fastlogreg.solvers.methods.newton import Newton
 from fastlogreg.solvers.methods.sdca import DualAscent
-from reference import make_dense, make_sparse
+from fastlogreg.solvers.problem import Problem, Settings
+from reference import least_objective, loss_and_residuals, make_dense, make_labels, make_sparse, objective
 
 METHODS = {
     "newton": (Newton, "propose"),
@@ -90,3 +93,92 @@ def test_working_sets_find_every_column_before_they_ask_for_a_certificate(monkey
 
 def test_fisher_scoring_converges_at_its_usual_rate():
     assert fit(*make_dense(2000, 5), firth=True).n_iter_[0] <= 7
+
+
+def assert_optimal(model, X, y, weight=None, offset=None):
+    """Under L2 the gradient bounds the gap, once the intercepts are at their best."""
+    intercept = model.intercept_.copy()
+    for _ in range(8):
+        _, R, P = loss_and_residuals(X, y, model.coef_, intercept, weight, offset)
+        weighted = P.T * (1 if weight is None else weight)
+        intercept -= np.linalg.lstsq(np.diag(weighted.sum(axis=1)) - weighted @ P, R.sum(axis=0), 1e-10)[0]
+    best = objective(X, y, model.coef_, intercept, model.C, 0, weight, offset)
+    best -= model.C * np.square((X.T @ R).T + model.coef_ / model.C).sum() / 2
+    assert objective(X, y, model.coef_, model.intercept_, model.C, 0, weight, offset) <= best * (1 + 1e-5)
+
+
+def assert_unbeaten(model, X, y, bounds=(-np.inf, np.inf), factor=1.0):
+    found = X, y, model.coef_, model.intercept_, model.C, model.l1_ratio
+    assert objective(*found, factor=factor) <= least_objective(*found, factor=factor, bounds=bounds, steps=30) * (
+        1 + 1e-6
+    )
+
+
+def word_counts(classes):
+    """Long documents repeat their frequent words, and some come twice with different labels."""
+    rng = np.random.default_rng(0)
+    X, y = make_sparse(3000, 8000, 40, classes, spread=8.0)
+    X.data = np.ceil(rng.lognormal(0, 1, 3000).repeat(np.diff(X.indptr)) * 30 * X.data / (X.indices + 1) ** 0.5)
+    return sp.vstack([X, X[:20]], "csr"), np.append(y, (y[:20] + 1) % classes)
+
+
+@pytest.mark.parametrize(("classes", "C"), [(2, 1), (2, 1000), (3, 10)])
+def test_dual_ascent_solves_raw_counts_with_conflicting_copies(ran, classes, C):
+    X, y = word_counts(classes)
+    model = fit(X, y, C=C)
+    assert "lbfgs" not in ran
+    assert model.n_passes_ < 120
+    assert_unbeaten(model, X, y)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+def test_dual_ascent_takes_bounds_and_penalty_factors(ran, l1_ratio):
+    (X, y), factor = tf_idf(2), 0.2 + np.arange(10_000) % 5
+    model = fit(X, y, l1_ratio=l1_ratio, penalty_factor=factor, bounds=(-0.2, 1))
+    assert ran.keys() == {"sdca"}
+    assert (model.coef_.min(), model.coef_.max()) == (-0.2, 1)
+    assert_unbeaten(model, X, y, factor=factor, bounds=(-0.2, 1))
+
+
+def test_a_sparse_path_turns_to_dual_ascent_as_the_penalty_weakens(ran):
+    assert logistic_path(*word_counts(2), Cs=np.geomspace(1e-3, 100, 6), l1_ratio=0).converged.all()
+    assert "sdca" in ran
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("raw", [False, True])
+def test_more_columns_than_rows_are_solved_among_the_rows(ran, classes, raw):
+    X, y = make_dense(150, 3000, classes)
+    rng = np.random.default_rng(1)
+    X[-1] = X[0]
+    X = (X + 50) * rng.lognormal(0, 2, 3000) if raw else X
+    weight, offset = rng.integers(3, size=150), rng.normal(size=(150, classes)[: 1 + (classes > 2)])
+    model = LogisticRegression().fit(X, y, weight, offset)
+    assert model.converged_
+    assert model.n_passes_ < 15
+    assert_optimal(model, X, y, weight=weight, offset=offset)
+
+
+def test_a_wide_path_shares_the_rows_gram_matrix():
+    X, y = make_dense(150, 3000)
+    path = logistic_path(X, y, Cs=np.geomspace(0.01, 100, 10), l1_ratio=0)
+    assert path.converged.all()
+    assert path.n_passes < 70
+    np.testing.assert_allclose(path.coefs[-1], fit(X, y, C=100).coef_, atol=1e-4)
+
+
+def test_columns_with_a_long_spectrum_get_their_full_correlation_matrix(ran):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((6000, 400)) @ (rng.standard_normal((400, 400)) / np.arange(1, 401)[:, None])
+    model = fit(X, y := make_labels(rng, X), solver="lbfgs", C=100)
+    assert model.n_iter_[0] < 60
+    assert_optimal(model, X, y)
+
+
+def test_float32_passes_give_way_where_a_value_overflows():
+    X, y = make_dense(3000, 50, 30)
+    X[1501, 7] = 1e40
+    single = Problem(as_dataset(as_features(X), y, None, None, None, 1)[0], Settings(1.0)).base
+    assert single.dtype == np.float32
+    theta = single.null_theta()
+    np.testing.assert_array_equal(single.evaluate(theta).grad, single.in_float64().evaluate(theta).grad)

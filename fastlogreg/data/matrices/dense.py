@@ -114,11 +114,12 @@ class Dense(Features):
             loss = compiled.softmax_loss_grad_dense(self.X, y, weight, offset, coef, sums, curv, tile, scores, z)
             grad += sums[: grad.shape[1], : len(grad)].T
             return loss
-        X = self.X.astype(params.dtype, copy=False)
-        residuals = np.add(params[:, :-1] @ X.T, params[:, -1:], dtype=np.float64)
-        loss = compiled.softmax_residuals(residuals, y, weight, offset, curv)
-        grad.T[:-1] += X.T @ residuals.astype(X.dtype, copy=False).T
-        grad[:, -1] += residuals.sum(axis=1)
+        with np.errstate(all="ignore"):  # the caller sees any overflow in the result
+            X = self.X.astype(params.dtype, copy=False)
+            residuals = np.add(params[:, :-1] @ X.T, params[:, -1:], dtype=np.float64)
+            loss = compiled.softmax_residuals(residuals, y, weight, offset, curv)
+            grad.T[:-1] += X.T @ residuals.astype(X.dtype, copy=False).T
+            grad[:, -1] += residuals.sum(axis=1)
         return loss
 
     @staticmethod

@@ -5,6 +5,7 @@ curvature that comes from the data rather than from the penalty. Neither grows w
 """
 
 from collections.abc import Callable, Iterator
+from enum import IntEnum
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -21,6 +22,7 @@ Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v
 
 HEAD_COLUMNS = 1000  # a full matrix of more columns must be small next to the data
 HEAD_ROWS = 8  # for each column: the fewest that leave a well-conditioned error
+MATCHED = 1.5  # the most by which a spread is moved
 SKETCH_RANK = 96
 SMALL_COPY = 500_000  # values
 
@@ -35,6 +37,7 @@ class Head:
         matrix = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1] / (gram[-1, -1] or 1))
         varied = matrix.diagonal() > 1e-9 * gram.diagonal()[:-1]
         scale = varied / np.sqrt(np.where(varied, matrix.diagonal(), 1))
+        self.spread = matrix.diagonal() * varied
         self.columns, self.matrix = columns, matrix * scale * scale[:, None]
 
     def solver(self, share: Array) -> Solve:
@@ -60,7 +63,7 @@ class Head:
 class Factors:
     """A few common factors plus independent noise, from a Nystrom sketch of the standardised rows."""
 
-    def __init__(self, sample: MemoryDataset, standard: Scaling) -> None:
+    def __init__(self, sample: MemoryDataset, standard: Scaling, variance: Array) -> None:
         size = len(standard.inv_scale)
 
         # Rows lean towards the leading factors already, which saves a round of power iteration.
@@ -78,6 +81,7 @@ class Factors:
             return inner, cross, squares
 
         inner, cross, squares = sample.sum(collect, 10, 512)
+        self.columns, self.spread = np.arange(size - 1), squares * variance
         values, vectors = np.linalg.eigh(inner)
         kept = values > 1e-9 * values[-1]
         loadings = (vectors[:, kept] / np.sqrt(values[kept])).T.astype(np.float32) @ cross
@@ -103,6 +107,19 @@ class Factors:
         return solve
 
 
+def matched_spread(correlation: Head | Factors, spread: Array) -> Array:
+    """The columns' spreads, moved into proportion with the sample's where they differ little.
+
+    Nearly collinear columns cancel only at their sizes in the sample, and sizes that are off by 1% would spoil that.
+    """
+    own, matched = spread[correlation.columns], spread.copy()
+    seen = (correlation.spread > 0) & (own > 0)
+    if seen.any():
+        ratios = own[seen] / correlation.spread[seen]
+        matched[correlation.columns[seen]] /= np.clip(ratios / np.median(ratios), 1 / MATCHED, MATCHED)
+    return matched
+
+
 def _single_rows(block: Block, standard: Scaling) -> Iterator[Array]:
     """The block's standardised rows in float32, each times the root of its weight, a few at a time."""
     for start in range(0, len(block.y), 1024):
@@ -118,21 +135,33 @@ def _single_gram(sample: MemoryDataset, standard: Scaling) -> Array:
     size = len(standard.inv_scale)
 
     def collect(blocks: Iterator[Block]) -> Array:
-        return sum((rows.T @ rows for block in blocks for rows in _single_rows(block, standard)), np.float32(0))
+        gram = np.zeros((size - 1, size - 1), np.float32)
+        for block in blocks:
+            for rows in _single_rows(block, standard):
+                gram += rows.T @ rows
+        return gram
 
     return np.pad(sample.sum(collect, size * DENSE_PRODUCT_WORK, max(1024, size)).astype(np.float64), (0, 1))
 
 
-def full_matrix_cost(objective: Objective) -> float:
-    """Of the correlation matrix of all the columns, and two factorisations, in passes. It may be endless."""
+class Form(IntEnum):
+    """For dense columns, from the cheapest to the best."""
+
+    FACTORS = 0
+    SINGLE = 1  # the full matrix in float32, from few rows
+    DOUBLE = 2  # in float64, which tells near copies apart, from more
+
+
+def affordable_form(objective: Objective, passes: float) -> Form:
     n, d = objective.data.resident.features.shape
     if objective.data.features.skips_zeros or d > max(n / 8, min(n, HEAD_COLUMNS)):
-        return np.inf
-    return d * d * (min(n, HEAD_ROWS * d) * DENSE_PRODUCT_WORK * 0.6 + d / 10) / pass_work(objective)
+        return Form.FACTORS
+    single = d * d * (min(n, HEAD_ROWS * d) * DENSE_PRODUCT_WORK * 0.6 + d / 10) / pass_work(objective)
+    return Form((single <= passes) + (4 * single <= passes))
 
 
-def estimate_correlation(objective: Objective, mean: Array, variance: Array, passes: float) -> Head | Factors:
-    """The richest form that costs no more than so many passes. `mean` and `variance` are of the scaled columns."""
+def estimate_correlation(objective: Objective, mean: Array, variance: Array, form: Form) -> Head | Factors:
+    """`mean` and `variance` are of the scaled columns. A sparse matrix gets that of its frequent columns."""
     data, scaling = objective.data.resident, objective.scaling
     budget = 3 * objective.shape[0] * objective.data.features.work
     n, d = data.features.shape
@@ -148,12 +177,15 @@ def estimate_correlation(objective: Objective, mean: Array, variance: Array, pas
         size = min(HEAD_COLUMNS, len(rows.y) // 8, int((budget / 50) ** 0.5), int(np.count_nonzero(counts >= 16)))
         columns = np.sort(np.argpartition(-counts, size - 1)[:size])
         return Head(rows.take_columns(columns).gram(scaling.take(columns)), columns)
-    if d <= HEAD_COLUMNS and 8 * d <= n and 16 * d**3 * data.features.product_cost <= budget:
-        wanted = int(min(100 * d, budget / (d * d * data.features.product_cost)))
+    if form is Form.DOUBLE:
+        wanted = int(np.clip(budget / (d * d * data.features.product_cost), 2 * HEAD_ROWS * d, 100 * d))
         return Head((sample(wanted) if n >= 8 * wanted else data).gram(scaling), np.arange(d))
     inv_scale = scaling.inv_scale[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
     standard = Scaling(np.append(scaling.centre[:-1] + mean / scaling.inv_scale[:-1], 0), np.append(inv_scale, 0))
-    if full_matrix_cost(objective) <= passes:
+    if form is Form.SINGLE:
+        roots = np.append(np.sqrt(variance), 0)
         rows = data.sample(HEAD_ROWS * d) if n > 2 * HEAD_ROWS * d else data
-        return Head(_single_gram(rows, standard), np.arange(d), 1e-5)  # a ridge above the rounding of float32
-    return Factors(sample(max(min(2500, 3 * d), d)), standard)
+        return Head(
+            _single_gram(rows, standard) * roots * roots[:, None], np.arange(d), 1e-5
+        )  # a ridge above the rounding of float32
+    return Factors(sample(max(min(2500, 3 * d), d)), standard, variance)

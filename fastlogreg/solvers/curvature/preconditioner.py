@@ -14,7 +14,7 @@ from ...data.dataset import moments_of
 from ...data.matrices.features import padded
 from ...model.penalty import KKT_MARGIN, MANY_ACTIVE, Penalty
 from ..objective import Objective
-from .correlation import Factors, Head, estimate_correlation, full_matrix_cost
+from .correlation import Factors, Form, Head, affordable_form, estimate_correlation, matched_spread
 
 # Next to the curvature of its columns, no direction is taken to be flatter than float64 could resolve. Two
 # timestamps whose difference matters come within a few digits of this.
@@ -68,6 +68,7 @@ class Preconditioner:
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
         self.correlation: Head | Factors | None = None
+        self.form = Form.FACTORS
 
     def reused_for(self, objective: Objective) -> "Preconditioner":
         """A copy for the same columns under another penalty."""
@@ -76,8 +77,8 @@ class Preconditioner:
         return other
 
     def can_improve(self, n_steps: int) -> bool:
-        """Whether so many steps have made the full correlation matrix worth its cost."""
-        return isinstance(self.correlation, Factors) and full_matrix_cost(self.objective) <= FIRST_PASSES + n_steps
+        """Whether so many steps have made a better correlation matrix worth its cost."""
+        return affordable_form(self.objective, FIRST_PASSES + n_steps) > self.form
 
     def update(self, statistics: Statistics, subgrad: Array, free: Array | None, n_steps: int) -> None:
         """Follow new curvature. Only `free` columns will move together."""
@@ -93,7 +94,9 @@ class Preconditioner:
             self.mean = np.where((by_class > 1e-6 * total) & (spread > 1e-12 * moments.squares), own, mean)
         self.max_abs = np.append(np.sqrt(moments.max_squares), objective.scaling.inv_scale[-1])
         if self.correlation is None or self.can_improve(n_steps):
-            self.correlation = estimate_correlation(objective, mean, spread / total, FIRST_PASSES + n_steps)
+            self.form = affordable_form(objective, FIRST_PASSES + n_steps)
+            self.correlation = estimate_correlation(objective, mean, spread / total, self.form)
+        spread = matched_spread(self.correlation, spread)
         share = spread / (spread + l2 + 1e-300)
         # A kink ends any long step along collinear columns, so with kinks do not propose one.
         self.solve = self.correlation.solver(share if free is None else 0.97 * share * free[:-1])
@@ -102,6 +105,7 @@ class Preconditioner:
         spreads = shares * spread
         if class_squares is not None:  # a heavy-tailed column can give one class far less curvature than another
             spreads = np.maximum(class_squares - by_class * self.mean**2, 1e-6 * spreads)
+            spreads = np.array([matched_spread(self.correlation, own) for own in spreads])
         self.diagonal = np.append(spreads + l2, shares * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
         # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.

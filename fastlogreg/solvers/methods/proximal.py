@@ -119,5 +119,5 @@ class ProximalTerm:
         mean = self.features.squared_lengths(factors[: 1 if uniform else None], self.n_threads).mean()
         row_weight = data.total_weight / (np.count_nonzero(data.resident.weight) or objective.n_rows)
         norm = row_weight * (mean or 1.0)
-        self.too_strong = mean > UNEVEN * median
+        self.too_strong = uniform and mean > UNEVEN * median
         return np.divide(norm / L1_ROW_NORM, factors, out=np.zeros(len(factors)), where=factors > 0)
