@@ -194,11 +194,12 @@ def test_summary_of_a_column_very_far_from_zero(bounds):
 
 @pytest.mark.parametrize("options", [{"C": np.inf}, {"firth": True}])
 @pytest.mark.filterwarnings("ignore:.*can be made")
-def test_the_indicator_of_a_collinear_column_has_no_figures(options):
+def test_a_collinear_copy_of_a_column_with_gaps_is_dropped(options):
     df = TABLE.assign(copy=TABLE.year.fillna(TABLE.year.mean()))
     summary = LogisticRegression(missing="indicator", **options).fit(df, Y).summary(df, Y)
-    assert summary.marks == ["", "collinear", "collinear", "", "collinear"]
-    assert np.isnan([summary.coef[2], summary.p_value[2], *summary.conf_int[2]]).all()
+    plain = LogisticRegression(missing="indicator", **options).fit(TABLE, Y).summary(TABLE, Y)
+    assert summary.marks == ["", "", "", "", "collinear"]
+    assert_allclose(summary.conf_int[:4], plain.conf_int, rtol=1e-5)
 
 
 @pytest.mark.parametrize("way", ["fit", "chunks", "stream", "fit, then stream"])

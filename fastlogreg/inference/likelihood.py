@@ -135,7 +135,6 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
     gram = np.einsum("aiaj->ij", hessian.matrix.reshape(plain.shape * 2))
     gram = gram if separation is None else data.gram(plain.scaling)  # separated rows have next to no curvature
     terms = rank.classify_terms(plain.scaling, gram, rank.terms_at_bounds(params[:, :-1], record["bounds"], schema))
-    terms = rank.with_partners_marked(terms, schema, False)
     point = first
     if separation is not None:
         likelihood = Likelihood(plain, [separating(likelihood, terms, separation)], power)

@@ -32,7 +32,6 @@ def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) 
 
     schema, gram, size = data.features.schema, data.gram(loss.scaling), theta.size
     terms = rank.classify_terms(loss.scaling, gram, dropped=objective.collinear)
-    terms = rank.with_partners_marked(terms, schema, True)
     cov, no_moves = placed(best.statistics, free, size), np.empty((0, size))
     coefficients = Coefficients(2, 0, loss.scaling, schema, terms, theta, cov, cov, no_moves[:, None], no_moves)
     readers = coefficients.reader[:, free].toarray()

@@ -7,7 +7,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.linalg.lapack import dtrtri
 
 from ..data import Array
-from ..data.tables.gaps import means_of, to_zero_filled
+from ..data.tables.gaps import to_zero_filled
 from ..data.tables.schema import Schema
 from ..model import Scaling
 from ..solvers.curvature.cholesky import RIDGE, WEAK, Cholesky
@@ -82,15 +82,6 @@ def classify_terms(scaling: Scaling, gram: Array, at_bounds: Array = NO_TERMS, d
     marks[at_bounds] = AT_BOUND
     marks[dropped] = np.where(np.count_nonzero(aliases[:, :-1], axis=1) > 1, COLLINEAR, CONSTANT).tolist()
     return Terms(free, dropped, aliases, marks)
-
-
-def with_partners_marked(terms: Terms, schema: Schema | None, always: bool) -> Terms:
-    """With marks on all the terms of each dependence or, unless `always`, of each that has a number with gaps."""
-    slopes, involved, marks = means_of(schema)[0], terms.aliases[:, :-1] != 0, terms.marks.copy()
-    chosen = (involved.sum(axis=1) > 1) & (always | involved[:, slopes].any(axis=1))
-    marks[:-1][involved[chosen].any(axis=0)] = COLLINEAR
-    marks[slopes[(marks[slopes] == COLLINEAR) & (marks[slopes + 1] == "")] + 1] = COLLINEAR
-    return terms._replace(marks=marks)
 
 
 def constant_terms(objective: Objective, free: Array) -> Array:

@@ -74,7 +74,8 @@ def test_weights_units_and_collinear_columns_change_nothing():
         model = LogisticRegression(firth=True).fit(*raw)
     summary = model.summary(*raw, weight_type="frequency")
     assert_allclose(summary.conf_int[1] * 1e4, plain.conf_int[1], 1e-5)
-    assert summary.marks == ["", "", "collinear", "collinear"]
+    assert summary.marks == ["", "", "", "collinear"]
+    assert_allclose(summary.conf_int[2], plain.conf_int[2], 1e-5)
 
 
 def test_a_level_without_events_gets_a_finite_interval():
