@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
-from fastlogreg import LogisticRegression, plots
+from fastlogreg import LogisticRegression, logistic_path, plots
 from reference import make_dense
 
 CS = np.logspace(-3, 1, 7)
@@ -70,9 +70,11 @@ def test_odds_ratios_name_references_and_units(ax):
 
 
 def test_the_path_ranks_by_standardised_size(ax):
-    plots.path(CS, np.ones((7, 1, 1)) * [1e-4, 1], ["income", "flag"], ax, deviations=np.array([3e4, 0.5]))
-    assert legend(ax) == ["income", "flag"]
-    assert_allclose(ax.lines[1].get_ydata(), 3)
+    X, y = make_dense(500, 1)
+    X = pd.DataFrame({"noise": np.cos(np.arange(500)) / 1e3, "income": 1e4 * X[:, 0]})
+    path = logistic_path(X, y, Cs=[1e3, 1e4])
+    assert legend(path.plot(ax)) == ["income", "noise"]
+    assert_allclose(ax.lines[1].get_ydata(), path.coefs[:, 0, 1] * X.income.std(ddof=0))
 
 
 def test_of_many_odds_ratios_the_clearest_are_drawn(ax):

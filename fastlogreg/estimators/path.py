@@ -17,7 +17,7 @@ from ..solvers import Fit, Settings, Status
 from ..solvers.blas import single_threaded_blas
 from ..solvers.grid import strength_range
 from ..solvers.path import solve_path
-from ..solvers.problem import Problem
+from ..solvers.problem import Problem, mean_and_deviation
 from ..solvers.stopping import Watcher
 from .logistic import LogisticRegression
 from .outcome import warn_about
@@ -35,10 +35,11 @@ class Path:
     converged: Array
     n_passes: float
     gaps: Array | None = None  # each fit's `gap_`
+    deviations: Array | None = None  # each term's standard deviation
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw each coefficient against C, and return the axes."""
-        return plots.path(self.Cs, self.coefs, self.term_names, ax, classes=self.classes)
+        """Draw each coefficient, for one standard deviation of its term, against C, and return the axes."""
+        return plots.path(self.Cs, self.coefs, self.term_names, ax, self.classes, self.deviations)
 
 
 def logistic_path(
@@ -75,9 +76,10 @@ def logistic_path(
         for i, fit in enumerate(fits_along(data, settings, grid, advance, failures)):
             params[i], converged[i] = to_zero_filled(fit.params, schema), fit.status is Status.CONVERGED
             gaps[i] = fit.gap
+        deviations = mean_and_deviation(data)[1]
     if failures:
         warn_about(failures[0], schema)
-    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes, gaps)
+    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes, gaps, deviations)
 
 
 def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings], allow_inf: bool = False) -> Array:
