@@ -203,9 +203,6 @@ class Remote(MemoryDataset):
 
     random_access, costly_passes = None, True
 
-    def some_rows(self, size):
-        return MemoryDataset(self.features, self.y, self.weight, self.offset, self.class_totals, 1)
-
     def map(self, task, *_):
         message = cloudpickle.dumps(task)
         assert len(message) < 20_000

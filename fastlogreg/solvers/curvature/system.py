@@ -47,7 +47,7 @@ def tilted(
                 block.features.scores(first, out)
                 for part in others:
                     out += block.moves(part)
-                compiled.tilt(proba, block.weight, limit, out, totals)
+                _tilt(proba, block.weight, limit, out, totals)
             return block.features, moves[0] if len(moves) == 1 else np.hstack(list(moves))
 
         return transposed_product(map(changes, blocks)), totals
@@ -55,6 +55,11 @@ def tilted(
     width = len(steps) * n_scores
     raw, (divergence, cuts) = objective.data.sum(collect, 1 + width, 1, most_rows(width))
     return objective.scaled_gradient(raw, 0.0).reshape(len(steps), n_scores, -1), float(divergence), bool(cuts)
+
+
+def _tilt(*arguments: Any) -> None:
+    """A nested task that named `compiled` would take it along to Dask's workers, and it cannot be pickled."""
+    compiled.tilt(*arguments)
 
 
 def hessian_product(objective: Objective, model: Probabilities, positions: Array | slice, vectors: Array) -> Array:
