@@ -127,7 +127,7 @@ class InferenceMixin(LinearClassifier):
     def _clusters(self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any) -> Any:
         """`groups` as values or, if it names a column of partitions, as a `clusters.Scan`."""
         if not isinstance(groups, str):
-            if is_dask(groups):
+            if is_dask(groups) or (groups is not None and is_query(X)):  # whose rows may come in any order
                 raise ValueError(NAME_GROUPS)
             return groups
         columns = list(dict.fromkeys([*(self._columns() or ()), groups]))

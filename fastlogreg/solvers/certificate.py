@@ -20,6 +20,7 @@ from ..model import Scaling
 from ..model.penalty import MANY_ACTIVE
 from .costs import NEWTON_UNKNOWNS, pass_work, system_work
 from .curvature.system import NewtonSystem, Probabilities, probabilities_at, tilted
+from .floats import TINY
 from .objective import EPSILON, Objective, Point
 
 TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
@@ -284,5 +285,5 @@ def _intercept_step(data: MemoryDataset, dual: Probabilities) -> Array:
 
 def entropies(proba: Array) -> Array:
     """Of each row. SciPy's `entr` is not vectorised."""
-    logs = np.maximum(proba, 1e-300)
+    logs = np.maximum(proba, TINY)
     return -np.einsum("ik,ik->i", np.log(logs, out=logs), proba)

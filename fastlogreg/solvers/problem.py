@@ -10,6 +10,7 @@ from ..data import Array, Dataset
 from ..model import Loss, Scaling
 from ..model.penalty import Penalty
 from ..model.scaling import CONSTANT
+from .floats import TINY
 from .objective import Objective
 from .stopping import DEFAULT_TOL
 
@@ -65,7 +66,7 @@ def pilot_scaling(data: Dataset, centred: bool = True) -> Scaling:
         centre, spread = np.zeros(d + 1), spread + np.abs(centre)
     if not spread.all():
         spread = np.where(spread > 0, spread, np.where(centre == 0, 1.0, np.abs(centre)))
-    inv_scale = 1 / np.maximum(spread, 1e-300)
+    inv_scale = 1 / np.maximum(spread, TINY)
     inv_scale[d] = centred
     return Scaling(centre, inv_scale)
 

@@ -14,6 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
+from fastlogreg_kernels.machine import PROGRAM_VALUES
+
 from ..data import Array, Block, Features
 from ..data.dataset import most_rows, transposed_product
 from ..model import Scaling
@@ -30,7 +32,6 @@ MAX_PROJECTIONS = 6  # steps of iterative refinement, each of which takes a pass
 PROJECTION_TOL = 0.01 * MARGIN_NOISE  # of the direction: well under what is then set to zero
 CUTS_PER_UNKNOWN, LEAST_CUTS = 3, 200  # constraints added in a round. A vertex needs one for each unknown.
 CUTS_PER_BLOCK = 8  # at least, so that a small block is represented
-PROGRAM_VALUES = 100_000  # in a square system of a linear program's constraints; beyond this it takes seconds
 PROGRAM_ROUNDS = 30  # of adding the constraints that its solution violates
 
 

@@ -25,6 +25,10 @@ FUSED_CLASSES = 32  # with more, BLAS beats the fused kernel
 SINGLE_CLASSES = 25  # from here on it does so in float32
 FUSED_COLUMNS = 512  # with more, BLAS forms a Gram matrix faster
 MANY_NUMBERS = 10  # from here on, a table's numbers repay a dense block of their own
+TRIANGULAR_SOLVES = 100  # unknowns beyond which two BLAS calls beat LAPACK's one, which repacks the factor
+SECANT_WORK = 1e6  # unknowns times rows, beyond which the passes that BFGS updates save outweigh their cost
+PROGRAM_VALUES = 100_000  # in a square system of a linear program's constraints; beyond this it takes seconds
+EIGENVALUE_COLUMNS = 1000  # beyond this an eigendecomposition takes too long, and the trace bounds the largest
 
 # Costs, as work
 ROW_WORK = 10  # of a row's loss and residual

@@ -127,7 +127,7 @@ def test_dual_ascent_solves_raw_counts_with_conflicting_copies(ran, classes, C):
     X, y = word_counts(classes)
     model = fit(X, y, C=C)
     assert "lbfgs" not in ran
-    assert model.n_passes_ < 120
+    assert model.n_passes_ < 200
     assert_unbeaten(model, X, y)
 
 

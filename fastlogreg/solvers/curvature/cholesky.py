@@ -10,6 +10,8 @@ import numpy as np
 from scipy.linalg.blas import dtrsm, dtrsv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
+from fastlogreg_kernels.machine import TRIANGULAR_SOLVES
+
 from ...data import Array
 
 RIDGE = 1e-13  # of the diagonal: about the rounding of a Gram matrix
@@ -22,7 +24,6 @@ RIDGE_SHARE = 0.2  # a pivot that owes more than this to the ridge counts as wea
 MAX_REFINEMENTS = 6  # of the weak directions. Each takes a pass, and gains three digits or more.
 CLEAR_CURVATURE = 1e-7  # of the ridge's: above this, a measured curvature needs no refinement
 ERROR_MARGIN = 10  # refinement stops once its error is this many times under what it must resolve
-TRIANGULAR_SOLVES = 100  # unknowns beyond which two BLAS calls beat LAPACK's one, which repacks the factor
 
 
 class WeakDirections(NamedTuple):

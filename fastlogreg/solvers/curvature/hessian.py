@@ -17,6 +17,7 @@ from ...data.matrices.features import finish_grams, new_grams
 from ...data.sampling import thin
 from ...model import Scaling
 from ..costs import gram_work
+from ..floats import TINY
 from ..objective import Objective
 
 UNIFORM_SHARE = 0.25  # of the rows drawn, which guards what the diagonal cannot see
@@ -45,14 +46,14 @@ class RowNorms:
         centre, inv_scale = objective.scaling
         self.diagonal = diagonal
         if diagonal is not None:
-            inv_scale = inv_scale * np.maximum(diagonal, 1e-12 * diagonal.max() + 1e-300) ** -0.5
+            inv_scale = inv_scale * np.maximum(diagonal, 1e-12 * diagonal.max() + TINY) ** -0.5
         self.scaling = Scaling(centre, inv_scale)
         self.known: dict[tuple[int, int], Array] | None = {} if objective.data.random_access else None
 
     def suits(self, diagonal: Array) -> bool:
         if self.diagonal is None:
             return False
-        fall = np.log(self.diagonal + 1e-300) - np.log(diagonal + 1e-300)
+        fall = np.log(self.diagonal + TINY) - np.log(diagonal + TINY)
         return fall.max() < fall.mean() + 2
 
     def of(self, block: Block) -> Array:

@@ -13,6 +13,7 @@ from ...data import Array, Block, Features, Moments
 from ...data.dataset import moments_of
 from ...data.matrices.features import padded
 from ...model.penalty import KKT_MARGIN, MANY_ACTIVE, Penalty
+from ..floats import TINY
 from ..objective import Objective
 from .correlation import Factors, Form, Head, affordable_form, estimate_correlation, matched_spread
 
@@ -84,7 +85,7 @@ class Preconditioner:
         """Follow new curvature. Only `free` columns will move together."""
         objective, l2 = self.objective, self.objective.penalty.curvature[:-1]
         (centre, inv_scale), (moments, by_class, class_sums, class_squares) = objective.scaling, statistics
-        total, by_class = moments.total + 1e-300, by_class[:, None] + 1e-300
+        total, by_class = moments.total + TINY, by_class[:, None] + TINY
         mean = moments.sums * (inv_scale[-1] / total)
         spread = np.maximum(moments.squares - mean * moments.sums, 1e-13 * moments.squares)
         self.mean = mean[None]
@@ -97,7 +98,7 @@ class Preconditioner:
             self.form = affordable_form(objective, FIRST_PASSES + n_steps)
             self.correlation = estimate_correlation(objective, mean, spread / total, self.form)
         spread = matched_spread(self.correlation, spread)
-        share = spread / (spread + l2 + 1e-300)
+        share = spread / (spread + l2 + TINY)
         # A kink ends any long step along collinear columns, so with kinks do not propose one.
         self.solve = self.correlation.solver(share if free is None else 0.97 * share * free[:-1])
         alike = class_squares is None and by_class.max() < 2 * by_class.min()
@@ -105,7 +106,6 @@ class Preconditioner:
         spreads = shares * spread
         if class_squares is not None:  # a heavy-tailed column can give one class far less curvature than another
             spreads = np.maximum(class_squares - by_class * self.mean**2, 1e-6 * spreads)
-            spreads = np.array([matched_spread(self.correlation, own) for own in spreads])
         self.diagonal = np.append(spreads + l2, shares * total, axis=1)
         self.diagonal[self.diagonal < 1e-290] = 1
         # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fastlogreg_kernels.machine import SECANT_WORK
+
 from ...data import Array
 from ..objective import Objective, Point
 from .cholesky import Cholesky
@@ -12,7 +14,6 @@ from .system import measure_weak_directions, probabilities_at, without_shift
 
 MAX_SCORE_STEP = 4.0  # through one column. Over this distance a row's curvature can change fiftyfold.
 MAX_RELATIVE_STEP = 3  # times a coefficient, allowed on top. Large optima take up to 13 times the passes without.
-SECANT_WORK = 1e6  # unknowns times rows, beyond which the passes that BFGS updates save outweigh their cost
 
 
 class QuadraticModel:

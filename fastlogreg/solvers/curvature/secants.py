@@ -7,6 +7,7 @@ import numpy as np
 from fastlogreg_kernels.machine import MANY_UNKNOWNS
 
 from ...data import Array
+from ..floats import TINY
 from ..objective import Point
 
 
@@ -34,7 +35,7 @@ class Secants:
             return 1.0
         last = self.order[-1]
         change = self.changes[last].reshape(shape).astype(np.float64, copy=False)
-        return min(self.products[last, last] / (np.vdot(change, precondition(change)) + 1e-300), 1e3)
+        return min(self.products[last, last] / (np.vdot(change, precondition(change)) + TINY), 1e3)
 
     def apply(self, grad: Array, precondition: Callable[[Array], Array]) -> Array:
         """The inverse Hessian times `grad`."""

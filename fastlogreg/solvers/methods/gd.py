@@ -5,6 +5,8 @@ It runs on standardised columns, with a step of 1 / L, where L bounds the curvat
 
 import numpy as np
 
+from fastlogreg_kernels.machine import EIGENVALUE_COLUMNS
+
 from ...data import Array, Dataset
 from ...model import Scaling
 from ..curvature.preconditioner import FLATTEST, MomentAccumulator
@@ -13,7 +15,6 @@ from ..stopping import StoppingCriterion
 from .descent import Proposal
 
 LEAST_CURVATURE = 1e-4  # of the most that the loss can have. Assumed for the gap's estimate: probabilities near 2.5e-5.
-EIGENVALUE_COLUMNS = 1000  # beyond this an eigendecomposition takes too long, and the trace bounds the largest
 
 
 class GradientDescent:

@@ -13,6 +13,7 @@ from fastlogreg_kernels.backends import compiled
 from ...data import Array, Sparse
 from ...model import Penalty
 from ...model.penalty import KKT_MARGIN
+from ..floats import TINY
 from ..objective import Objective
 
 L1_ROW_NORM = 6.0  # the squared norm that the term leaves a typical row under L1
@@ -69,7 +70,7 @@ class ProximalTerm:
         spread = squares - sums**2 * (self.inv_scale[-1] / curvature.sum())
         least = self.least
         typical = self.features.median_square(np.divide(1, least, out=np.zeros(len(least)), where=least > 0))
-        self.for_size = np.minimum(CURVATURE_SHARE * spread, SHRINK * squares / (counts + 1e-300) / typical)
+        self.for_size = np.minimum(CURVATURE_SHARE * spread, SHRINK * squares / (counts + TINY) / typical)
         self._update(self.coefficients())
 
     def lag(self) -> float:

@@ -22,6 +22,7 @@ from ...data import Array, Block
 from ...data.matrices.features import aligned_zeros, padded
 from ...data.sampling import shuffled
 from ..certificate import entropies
+from ..floats import TINY
 from ..objective import Objective
 from ..solution import Solution, State, Status
 from ..stopping import History, StoppingCriterion
@@ -157,7 +158,7 @@ class DualAscent:
     def _revisit(self) -> bool:
         """Share an epoch's work among the rows by their priority, if much of it is due to a few."""
         work, priority = self.costs.sum(), self.state[:, DUAL_PRIORITY]
-        visits = priority * (work / (priority @ self.costs + 1e-300))
+        visits = priority * (work / (priority @ self.costs + TINY))
         if not (visits * (visits > FEW_VISITS)) @ self.costs > HARD_SHARE * work:
             return False
         order = np.empty(int(visits.sum()) + 1, np.int64)
