@@ -10,6 +10,7 @@ from .matrices.features import Array
 from .tables.table import as_frame, is_table, to_numpy
 
 SUM_TOLERANCE = 1e-5  # of a row's trials: probabilities have often been through float32
+SMALLEST = 1e-300  # of divisors, so that a row with no trials gets a share of 0
 
 
 def as_trials(trials: Any, n: int) -> Array:
@@ -17,8 +18,8 @@ def as_trials(trials: Any, n: int) -> Array:
     values = _as_numbers(trials, "trials")
     if values.shape not in ((), (n,)):
         raise ValueError(f"trials must be a number or have shape {(n,)}, not {values.shape}.")
-    _check_counts(np.atleast_1d(values), "trials")
-    return np.broadcast_to(values.astype(np.float64, copy=False), n)
+    _check_counts(values.reshape(-1), "trials")
+    return np.full(n, values, np.float64)
 
 
 def encode_counts(y: Any, trials: Any, n: int) -> tuple[Array, Shares]:
@@ -26,12 +27,12 @@ def encode_counts(y: Any, trials: Any, n: int) -> tuple[Array, Shares]:
     if y is None:
         raise ValueError("With trials, y must hold the successes, but it is None.")
     names, trials = None, as_trials(trials, n)
-    if is_table(y):
+    if type(y) is not np.ndarray and is_table(y):
         frame = as_frame(y)
         names = np.array(frame.columns, object if isinstance(frame.columns[0], str) else None)
         names, order = _sorted(names)
         y = np.column_stack([_as_numbers(frame[:, j].to_native(), "y") for j in order.tolist()])
-    counts = _as_numbers(y.toarray() if sp.issparse(y) else y, "y")
+    counts = _as_numbers(y, "y")
     if counts.ndim not in (1, 2) or len(counts) != n or not counts.size:
         raise ValueError(f"With trials, y must have shape ({n},) or ({n}, classes), not {counts.shape}.")
     _check_counts(counts, "y")
@@ -47,10 +48,10 @@ def _sorted(names: Array) -> tuple[Array, Array]:
 
 
 def _of_successes(successes: Array, trials: Array) -> Shares:
-    if (over := successes > trials).any():
+    if np.count_nonzero(over := successes > trials):
         row = over.argmax()
         raise ValueError(f"y has more successes than trials, first at row {row}: {successes[row]} of {trials[row]}.")
-    return Shares(successes / (trials if trials.all() else np.where(trials > 0, trials, 1)), trials)
+    return Shares(successes / np.maximum(trials, SMALLEST), trials)
 
 
 def _of_classes(counts: Array, trials: Array) -> Shares:
@@ -66,9 +67,11 @@ def _of_classes(counts: Array, trials: Array) -> Shares:
 
 
 def _as_numbers(values: Any, name: str) -> Array:
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked values. Drop their rows.")
-    array = np.asarray(to_numpy(values))
+    if not isinstance(values, int | float) and type(values) is not np.ndarray:
+        if np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked values. Drop their rows.")
+        values = values.toarray() if sp.issparse(values) else to_numpy(values)
+    array = np.asarray(values)
     if array.dtype.kind in "fiub":
         return array
     try:
@@ -80,6 +83,7 @@ def _as_numbers(values: Any, name: str) -> Array:
 
 
 def _check_counts(counts: Array, name: str) -> None:
-    if not 0 <= counts.min() <= counts.max() < np.inf:
+    flat = counts.ravel("K")
+    if not 0 <= flat[flat.argmin()] <= flat[flat.argmax()] < np.inf:  # on few rows, far quicker than min and max
         place = tuple(np.argwhere(~((counts >= 0) & (counts < np.inf)))[0])
         raise ValueError(f"{name} must be finite and not negative, but has {counts[place]}, first at row {place[0]}.")

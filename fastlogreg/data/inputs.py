@@ -109,14 +109,19 @@ def _non_finite_columns(features: Any, names: Array) -> str:
 def as_weights(sample_weight: Any, n: int, trials: Any = None) -> Array:
     """Each row's weight, for all its trials together."""
     if trials is not None:
-        weight, trials = as_weights(sample_weight, n), as_trials(trials, n)
-        return weight * trials if len(weight) else NO_VECTOR if (trials == 1).all() else checks.doubles(trials)
+        return _times(as_weights(sample_weight, n), as_trials(trials, n))
     if sample_weight is None:
         return NO_VECTOR
     weight = _per_row(sample_weight, "sample_weight", (n,))
     if weight.min() < 0:
         raise ValueError(f"Negative values in sample_weight are not allowed, first at row {np.argmax(weight < 0)}.")
     return weight
+
+
+def _times(weight: Array, trials: Array) -> Array:
+    if len(weight):
+        return weight * trials
+    return trials if trials[0] != 1 or np.count_nonzero(trials != 1) else NO_VECTOR
 
 
 def as_offsets(offset: Any, n: int, n_classes: int) -> Array:
@@ -193,7 +198,7 @@ def as_observed(y: Any, sample_weight: Any, trials: Any, n: int, n_threads: int 
         weight = as_weights(sample_weight, n)
         return Observed(labels, Labels(codes), weight, label_totals(codes, counts, weight))
     labels, shares = encode_counts(y, trials, n)
-    weight = as_weights(sample_weight, n, shares.trials)
+    weight = _times(as_weights(sample_weight, n), shares.trials)
     return Observed(labels, shares, weight, shares.totals(weight, len(labels)))
 
 

@@ -1,6 +1,7 @@
 """What each row is fitted to."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -117,10 +118,8 @@ class Shares(Target):
         return self.shares() * self.trials[:, None]
 
     def totals(self, weight: Array, n_classes: int) -> Array:
-        weight = weight if len(weight) else np.ones(len(self))
-        if self.values.ndim == 1:
-            return np.array([np.einsum("i,i", weight, share) for share in (1 - self.values, self.values)])
-        return np.einsum("i,ik->k", weight, self.values)
+        total = partial(np.einsum, "i,i...", weight) if len(weight) else partial(np.einsum, "i...->...")
+        return np.array([total(1 - self.values), total(self.values)]) if self.values.ndim == 1 else total(self.values)
 
     def residuals(self, proba: Array) -> Array:
         """A row that is predicted well keeps its digits."""
