@@ -12,6 +12,9 @@ import numpy as np
 from .data import Array
 from .data.tables.schema import Schema, categorical_terms, term_names
 
+# The built-in types come first, since they are far quicker to test for.
+REALS, INTEGERS, BOOLEANS = (float, int, Real), (int, Integral), (bool, np.bool_)
+
 
 class Rule(NamedTuple):
     description: str
@@ -26,7 +29,7 @@ class Rule(NamedTuple):
 
 
 def number(description: str, test: Callable[[Any], bool]) -> Rule:
-    return Rule(description, lambda value: isinstance(value, float | int | Real) and test(value))
+    return Rule(description, lambda value: isinstance(value, REALS) and test(value))
 
 
 def one_of(choices: Collection[str]) -> Rule:
@@ -34,8 +37,8 @@ def one_of(choices: Collection[str]) -> Rule:
 
 
 NONE = Rule("None", lambda value: value is None)
-FLAG = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
-COUNT = Rule("a positive integer", lambda value: isinstance(value, int | Integral) and int(value) >= 1)
+FLAG = Rule("True or False", lambda value: isinstance(value, BOOLEANS))
+COUNT = Rule("a positive integer", lambda value: isinstance(value, INTEGERS) and int(value) >= 1)
 FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 NOT_NEGATIVE = number("a finite number that is not negative", lambda value: 0 <= value < math.inf)
 POSITIVE = number("a finite positive number", lambda value: 0 < value < math.inf)
@@ -43,7 +46,7 @@ INVERSE_STRENGTH = number("a positive number, or np.inf for no penalty", lambda 
 CLASS_WEIGHT = NONE | one_of(["balanced"]) | Rule("a dict", lambda value: isinstance(value, dict))
 MISSING = one_of(["error", "indicator"])
 TEXT = Rule("a string", lambda value: isinstance(value, str))
-INTEGER = Rule("an integer", lambda value: isinstance(value, int | Integral))
+INTEGER = Rule("an integer", lambda value: isinstance(value, INTEGERS))
 # "deprecated" is scikit-learn's default, which its get_params() hands on.
 PENALTY = one_of(["auto", "l2", "l1", "elasticnet", "deprecated"])
 

@@ -97,7 +97,7 @@ def _as_floats(y: Array, n_threads: int) -> tuple[Array, float, float]:
         part = codes[rows]
         part[:] = y[rows]
         whole = y.dtype.kind != "f" or np.array_equal(part, np.rint(part))
-        return float(part.min()) if whole else np.nan, float(part.max())
+        return float(part[part.argmin()]) if whole else np.nan, float(part[part.argmax()])  # quicker than min and max
 
     if len(y) <= CACHED_LABELS:
         return codes, *copy(slice(None))
@@ -110,7 +110,7 @@ def _count_labels(codes: Array, low: int, high: int, dtype: np.dtype[Any]) -> tu
     if low:
         codes -= low
     if high - low == 1:
-        ones = codes.sum()
+        ones = float(np.add.reduce(codes))
         return np.array([low, high], dtype), codes, np.array([len(codes) - ones, ones])
     whole = codes.astype(np.intp)
     counts = np.bincount(whole)

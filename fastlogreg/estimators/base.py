@@ -162,7 +162,8 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
 
     def _check_parameters(self) -> None:
         for name, rule in self._rules.items():
-            rule.check(name, getattr(self, name))
+            if not rule.accepts(value := getattr(self, name)):
+                rule.check(name, value)
 
     def _penalty(self) -> tuple[float, float]:
         """The C and the l1_ratio of the model."""

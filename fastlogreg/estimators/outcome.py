@@ -13,8 +13,11 @@ from ..solvers.separation import Separation
 
 def history_of(fit: Fit, C: float) -> dict[str, Array]:
     """The objective, on the documented scale, and the method's relative gap, at each iteration."""
-    values, gaps = np.array(fit.history).reshape(-1, 2).T
-    return {"objective": values * (C if np.inf > C else 1), "gap": gaps / (values + 1e-300)}
+    scale = float(C) if np.inf > C else 1.0
+    return {
+        "objective": np.array([value * scale for value, _ in fit.history]),
+        "gap": np.array([gap / (value + 1e-300) for value, gap in fit.history]),
+    }
 
 
 def warn_about(fit: Fit, schema: Schema | None, n_rows: int | None = None, where: str = "") -> None:

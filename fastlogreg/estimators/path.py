@@ -105,7 +105,7 @@ def fits_along(
 ) -> Iterator[Fit]:
     """The fit at each C, which must rise. The first that stops short is also put in `failures`."""
     finite = grid[grid < np.inf]
-    penalised = solve_path(Problem(data, settings), 1 / finite) if len(finite) else ()
+    penalised = solve_path(data, settings, 1 / finite) if len(finite) else ()
     unpenalised = (solvers.fit(data, settings._replace(strength=0.0)) for _ in grid[len(finite) :])
     for fit in chain(penalised, unpenalised):
         if fit.status is Status.NOT_FINITE:

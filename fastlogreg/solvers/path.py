@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from ..data import Array
+from ..data import Array, Dataset
 from .costs import newton_cost
-from .fit import Fit, as_fit
+from .fit import Fit, as_fit, fit
 from .grid import null_model
 from .methods.working_set import Trial, working_sets
 from .objective import Objective
-from .problem import Problem
+from .problem import Problem, Settings
+from .small import is_small
 from .solution import Solution, Start, State, Status
 from .solve import Verdict, solve
 from .stopping import History, StoppingCriterion
@@ -25,15 +26,24 @@ Step = tuple[float, Array]  # a strength, and theta there
 Result = tuple[Verdict, History]
 
 
-def solve_path(problem: Problem, strengths: Array) -> Iterator[Fit]:
+def solve_path(data: Dataset, settings: Settings, strengths: Array) -> Iterator[Fit]:
     """The fit at each strength. `strengths` must not rise."""
-    base, settings = problem.base, problem.settings
+    if is_small(data, settings):
+        return _small_fits(data, settings, strengths)
+    base = Problem(data, settings).base
     check_solver(base, settings.solver)
     stopping = default_stopping(base, settings.tol, settings.max_iter)
     many = base.n_columns > FEW_COLUMNS and newton_cost(base) > EASY_PASSES / 2
     if many and settings.l1_ratio and settings.solver not in ("gd", "sdca"):
         return _screened(base, strengths, stopping, settings.solver)
     return (as_fit(base, *result) for result in _walk(base, strengths, [], stopping, settings.solver))
+
+
+def _small_fits(data: Dataset, settings: Settings, strengths: Array) -> Iterator[Fit]:
+    start = None
+    for strength in strengths.tolist():
+        yield (result := fit(data, settings._replace(strength=strength), start))
+        start = result.params if result.status is Status.CONVERGED else None
 
 
 def _walk(

@@ -37,6 +37,8 @@ class Query(Chunks):
 
 
 def is_query(X: Any) -> bool:
+    if isinstance(X, np.ndarray):  # the other checks would slow a small fit
+        return False
     arrow = modules.get("pyarrow.dataset")
     return is_polars_lazyframe(X) or is_duckdb_relation(X) or bool(arrow and isinstance(X, arrow.Dataset))
 
