@@ -34,6 +34,19 @@ class Accumulator(Protocol):
         """The statistics, from the sum of what was collected."""
 
 
+class Group(Protocol):
+    """Fits on the same features and in the same scaling, which share their work."""
+
+    def loss_grad(self, objective: "Objective", params: Array, accumulator: Accumulator | None) -> Any:
+        """As `Objective.loss_grad`, from a pass that may serve other fits too."""
+
+    def affordable_form(self, passes: float) -> Any:
+        """The `Form` of correlation that is worth its cost, once a fit could spend so many passes on it."""
+
+    def correlation(self, form: Any) -> Any:
+        """Of the columns, in this form or a better one."""
+
+
 @dataclass(slots=True)
 class Point:
     theta: Array
@@ -43,8 +56,10 @@ class Point:
 
 
 class Objective:
-    def __init__(self, data: Dataset, scaling: Scaling, penalty: Penalty, dtype: type = np.float64) -> None:
-        self.data, self.scaling, self.penalty, self.dtype = data, scaling, penalty, dtype
+    def __init__(
+        self, data: Dataset, scaling: Scaling, penalty: Penalty, dtype: type = np.float64, group: Group | None = None
+    ) -> None:
+        self.data, self.scaling, self.penalty, self.dtype, self.group = data, scaling, penalty, dtype, group
         self.loss = data.loss
         self.n_rows, self.n_columns = data.features.shape
         self.shape = data.n_scores, self.n_columns + 1
@@ -52,7 +67,8 @@ class Objective:
         self._shift = scaling.shift
 
     def with_data(self, data: Dataset) -> "Objective":
-        return self if data is self.data else Objective(data, self.scaling, self.penalty, self.dtype)
+        dtype = np.float64 if self.group else self.dtype  # other rows are not the group's, so their passes are narrow
+        return self if data is self.data else Objective(data, self.scaling, self.penalty, dtype)
 
     def times(self, strength: float) -> "Objective":
         """With the penalty multiplied."""
@@ -64,7 +80,9 @@ class Objective:
         return other
 
     def in_float64(self) -> "Objective":
-        return self if self.dtype == np.float64 else Objective(self.data, self.scaling, self.penalty)
+        if self.dtype == np.float64:
+            return self
+        return Objective(self.data, self.scaling, self.penalty, group=self.group)
 
     def take_columns(self, columns: Array) -> "Objective":
         """The objective with all other coefficients held at zero."""
@@ -115,8 +133,20 @@ class Objective:
     def evaluate(self, theta: Array, accumulator: Accumulator | None = None) -> Point:
         """The value and gradient at `theta`, from one pass."""
         theta = np.ascontiguousarray(theta)
-        params: Array = np.asarray(self.to_params(theta), self.dtype)
-        n_scores = len(theta)
+        params = self.to_params(theta)
+        if self.group:
+            loss, grad, statistics = self.group.loss_grad(self, params, accumulator)
+        else:
+            loss, grad, statistics = self.loss_grad(np.asarray(params, self.dtype), accumulator)
+        if self.dtype == np.float32 and not np.isfinite(loss + grad.sum()):  # it may be only float32 that overflowed
+            return self.in_float64().evaluate(theta, accumulator)
+        grad = self.scaled_gradient(grad)
+        value = loss + self.penalty.add_gradient(theta, grad)
+        return Point(theta, value, grad, accumulator.finish(statistics) if accumulator else None)
+
+    def loss_grad(self, params: Array, accumulator: Accumulator | None) -> tuple[float, Array, Any]:
+        """The summed loss, its gradient in the data's own units, and what the accumulator collected. One pass."""
+        n_scores = len(params)
 
         def share(blocks: Iterator[Block]) -> tuple[float, Array, Any]:
             loss, grad = 0.0, np.zeros(params.shape, order="F")
@@ -137,12 +167,7 @@ class Objective:
 
         effort, min_rows = (accumulator.effort, accumulator.min_rows) if accumulator else (0, 1)
         effort += 0.5 + 0.5 * n_scores
-        loss, grad, statistics = self.data.sum(share, effort, min_rows, most_rows(n_scores))
-        if self.dtype == np.float32 and not np.isfinite(loss + grad.sum()):  # it may be only float32 that overflowed
-            return self.in_float64().evaluate(theta, accumulator)
-        grad = self.scaled_gradient(grad)
-        value = loss + self.penalty.add_gradient(theta, grad)
-        return Point(theta, value, grad, accumulator.finish(statistics) if accumulator else None)
+        return self.data.sum(share, effort, min_rows, most_rows(n_scores))
 
     def shifted(self, point: Point) -> Point:
         """The point with the same loss and the least penalty. Along that shift no curvature guides a method."""

@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     solver: str = "auto"
     tol: float = DEFAULT_TOL
     max_iter: int = 10_000
+    template: Objective | None = None  # `Problem.base` for another target, which lends all but its data
 
     def tidied(self, params: Array, loss: Loss) -> Array:
         """Exactly on any bound that a change of units has rounded off, and with intercepts that sum to zero."""
@@ -44,7 +45,7 @@ class Settings(NamedTuple):
     def take(self, columns: Array) -> "Settings":
         factor = None if self.factor is None else self.factor[columns]
         bounds = self.bounds and (self.bounds[0][columns], self.bounds[1][columns])
-        return self._replace(factor=factor, bounds=bounds)
+        return self._replace(factor=factor, bounds=bounds, template=None)
 
 
 def pilot_scaling(data: Dataset, centred: bool = True) -> Scaling:
@@ -87,6 +88,9 @@ class Problem:
 
     def __init__(self, data: Dataset, settings: Settings) -> None:
         self.data, self.settings = data, settings
+        if like := settings.template:
+            self.scaling, self.base = like.scaling, Objective(data, like.scaling, like.penalty, like.dtype, like.group)
+            return
         self.scaling = pilot_scaling(data, settings.fit_intercept)
         self.scale = np.ones(len(self.scaling.inv_scale))  # the penalty acts on coefficient * scale
         self.scale[-1] = 0
@@ -108,13 +112,14 @@ class Problem:
         if settings.bounds:
             lower[:-1], upper[:-1] = settings.bounds[0] / inv_scale[:-1], settings.bounds[1] / inv_scale[:-1]
         penalty = Penalty((1 - settings.l1_ratio) * weight * size, settings.l1_ratio * weight, lower, upper)
-        return Objective(self.data, self.scaling, penalty, self._precision())
+        return Objective(self.data, self.scaling, penalty, self.precision(self.data.n_scores))
 
-    def _precision(self) -> type:
-        """float32 matrix products are twice as fast, and serve unless means are large or `tol` is tight."""
-        features, n_scores, (centre, inv_scale) = self.data.features, self.data.n_scores, self.scaling
+    def precision(self, n_scores: int, centred: bool = False) -> type:
+        """float32 matrix products are twice as fast, and serve unless `tol` is tight or uncentred means are large."""
+        features, (centre, inv_scale) = self.data.features, self.scaling
         if n_scores < SINGLE_CLASSES or n_scores * features.shape[1] <= 1000 or not features.fits_float32:
             return np.float64
         held = self.settings.strength > 0 and self.settings.l1_ratio < 1  # or rounding would keep the gap open
-        tame = np.abs(centre * inv_scale).max() < 10 and 1e-15 < inv_scale[:-1].min() <= inv_scale.max() < 1e15
+        near_zero = centred or np.abs(centre * inv_scale).max() < 10
+        tame = near_zero and 1e-15 < inv_scale[:-1].min() <= inv_scale.max() < 1e15
         return np.float32 if tame and self.settings.tol >= DEFAULT_TOL and held else np.float64

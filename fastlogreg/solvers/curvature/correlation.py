@@ -4,6 +4,7 @@ Both forms solve with R = correlation * share + diag(1 - share), where `share` i
 curvature that comes from the data rather than from the penalty. Neither grows with the square of the columns.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 
@@ -30,10 +31,10 @@ SMALL_COPY = 500_000  # values
 class Head:
     """The full correlation matrix of the most frequent columns. It knows their exact collinearities."""
 
-    def __init__(self, gram: Array, columns: Array, ridge: float = 1e-7) -> None:
-        """`gram` is that of these columns and the intercept."""
+    def __init__(self, gram: Array, columns: Array, ridge: float = 1e-7, fits: int = 1) -> None:
+        """`gram` is that of these columns and the intercept. So many `fits` will ask for solvers."""
         self.ridge = ridge
-        self.last: tuple[Array, Solve] | None = None
+        self.recent: deque[tuple[Array, Solve]] = deque(maxlen=fits)
         matrix = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1] / (gram[-1, -1] or 1))
         varied = matrix.diagonal() > 1e-9 * gram.diagonal()[:-1]
         scale = varied / np.sqrt(np.where(varied, matrix.diagonal(), 1))
@@ -42,8 +43,9 @@ class Head:
 
     def solver(self, share: Array) -> Solve:
         slack = np.log(1 + 1e-3 - share[self.columns])
-        if self.last and np.abs(slack - self.last[0]).max(initial=0) < 1:  # too like the last to repay a factorisation
-            return self.last[1]
+        for known_slack, known in self.recent:
+            if np.abs(slack - known_slack).max(initial=0) < 1:  # too alike to repay a factorisation
+                return known
         kept = np.flatnonzero(share[self.columns] > 0.01)
         columns = self.columns[kept]
         root = np.sqrt(share[columns])
@@ -56,7 +58,7 @@ class Head:
             if cholesky:
                 v[:, columns] = cholesky.solve(v[:, columns].T).T
 
-        self.last = slack, solve
+        self.recent.append((slack, solve))
         return solve
 
 
@@ -160,8 +162,13 @@ def affordable_form(objective: Objective, passes: float) -> Form:
     return Form((single <= passes) + (4 * single <= passes))
 
 
-def estimate_correlation(objective: Objective, mean: Array, variance: Array, form: Form) -> Head | Factors:
-    """`mean` and `variance` are of the scaled columns. A sparse matrix gets that of its frequent columns."""
+def estimate_correlation(
+    objective: Objective, mean: Array, variance: Array, form: Form, fits: int = 1
+) -> Head | Factors:
+    """`mean` and `variance` are of the scaled columns. A sparse matrix gets that of its frequent columns.
+
+    Several `fits` that share it can pay for more rows.
+    """
     data, scaling = objective.data.resident, objective.scaling
     budget = 3 * objective.shape[0] * objective.data.features.work
     n, d = data.features.shape
@@ -179,13 +186,16 @@ def estimate_correlation(objective: Objective, mean: Array, variance: Array, for
         return Head(rows.take_columns(columns).gram(scaling.take(columns)), columns)
     if form is Form.DOUBLE:
         wanted = int(np.clip(budget / (d * d * data.features.product_cost), 2 * HEAD_ROWS * d, 100 * d))
-        return Head((sample(wanted) if n >= 8 * wanted else data).gram(scaling), np.arange(d))
+        return Head((sample(wanted) if n >= 8 * wanted else data).gram(scaling), np.arange(d), fits=fits)
     inv_scale = scaling.inv_scale[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
     standard = Scaling(np.append(scaling.centre[:-1] + mean / scaling.inv_scale[:-1], 0), np.append(inv_scale, 0))
     if form is Form.SINGLE:
         roots = np.append(np.sqrt(variance), 0)
-        rows = data.sample(HEAD_ROWS * d) if n > 2 * HEAD_ROWS * d else data
-        return Head(
-            _single_gram(rows, standard) * roots * roots[:, None], np.arange(d), 1e-5
-        )  # a ridge above the rounding of float32
+        if n <= 2 * HEAD_ROWS * d or fits == 1:
+            gram = _single_gram(data.sample(HEAD_ROWS * d) if n > 2 * HEAD_ROWS * d else data, standard)
+        else:  # in parts, so that no more rows are copied at once
+            drawn = data.draw(HEAD_ROWS * d * fits)
+            parts = zip(*(np.array_split(each, min(fits, len(each))) for each in drawn), strict=True)
+            gram = np.sum([_single_gram(data.take(*part), standard) for part in parts], axis=0)
+        return Head(gram * roots * roots[:, None], np.arange(d), 1e-5, fits)  # a ridge above the rounding of float32
     return Factors(sample(max(min(2500, 3 * d), d)), standard, variance)

@@ -79,7 +79,11 @@ class Preconditioner:
 
     def can_improve(self, n_steps: int) -> bool:
         """Whether so many steps have made a better correlation matrix worth its cost."""
-        return affordable_form(self.objective, FIRST_PASSES + n_steps) > self.form
+        return self._affordable(n_steps) > self.form
+
+    def _affordable(self, n_steps: int) -> Form:
+        group, passes = self.objective.group, FIRST_PASSES + n_steps
+        return group.affordable_form(passes) if group else affordable_form(self.objective, passes)
 
     def update(self, statistics: Statistics, subgrad: Array, free: Array | None, n_steps: int) -> None:
         """Follow new curvature. Only `free` columns will move together."""
@@ -95,8 +99,11 @@ class Preconditioner:
             self.mean = np.where((by_class > 1e-6 * total) & (spread > 1e-12 * moments.squares), own, mean)
         self.max_abs = np.append(np.sqrt(moments.max_squares), objective.scaling.inv_scale[-1])
         if self.correlation is None or self.can_improve(n_steps):
-            self.form = affordable_form(objective, FIRST_PASSES + n_steps)
-            self.correlation = estimate_correlation(objective, mean, spread / total, self.form)
+            self.form = self._affordable(n_steps)
+            if objective.group:
+                self.correlation = objective.group.correlation(self.form)
+            else:
+                self.correlation = estimate_correlation(objective, mean, spread / total, self.form)
         spread = matched_spread(self.correlation, spread)
         share = spread / (spread + l2 + TINY)
         # A kink ends any long step along collinear columns, so with kinks do not propose one.
