@@ -4,6 +4,7 @@ from .estimators import pickles as _pickles
 from .estimators.cv import LogisticRegressionCV
 from .estimators.deploy import load
 from .estimators.logistic import LogisticRegression
+from .estimators.multilabel import MultiLabelLogisticRegression
 from .estimators.naive_bayes import naive_bayes_weights
 from .estimators.path import Path, logistic_path
 from .estimators.sgd import SGDLogisticRegression
@@ -11,10 +12,13 @@ from .estimators.sgd import SGDLogisticRegression
 __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
+    "MultiLabelLogisticRegression",
     "SGDLogisticRegression",
     "load",
     "logistic_path",
     "naive_bayes_weights",
 ]
 
-_pickles.publish(__name__, LogisticRegression, LogisticRegressionCV, SGDLogisticRegression, Path)
+_pickles.publish(
+    __name__, LogisticRegression, LogisticRegressionCV, MultiLabelLogisticRegression, SGDLogisticRegression, Path
+)

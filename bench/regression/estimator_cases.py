@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import fastlogreg
 import reference
-from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression
+from fastlogreg import LogisticRegression, LogisticRegressionCV, MultiLabelLogisticRegression, SGDLogisticRegression
 
 from .checks import assert_near_optimal, assert_optimal
 from .data import estimator_reference, load
@@ -103,6 +103,16 @@ def cross_validate(X, y):
     return lambda: LogisticRegressionCV(Cs=[0.01, 0.1, 1.0], cv=3).fit(X, y), check
 
 
+def fit_targets(X, y, **options):
+    Y = np.column_stack([np.where(np.arange(len(y)) % k, y, 1 - y) for k in range(2, 10)])
+
+    def check(model):
+        for target, own in zip(Y.T, model.estimators_, strict=True):
+            assert_optimal(X, target, own)
+
+    return lambda: MultiLabelLogisticRegression(**options).fit(X, Y), check
+
+
 def summary(X, y):
     model = LogisticRegression(C=np.inf).fit(X, y)
     A, p = np.column_stack([np.ones(len(y)), X]), model.predict_proba(X).prod(axis=1)
@@ -142,6 +152,8 @@ TABLE = {
     "fit-elastic-net": (partial(fit, l1_ratio=0.5), "csr"),
     "fit-lbfgs": (partial(fit, solver="lbfgs"), "small-classes medium csr-classes"),
     "fit-gd": (partial(fit, solver="gd"), "small"),
+    "fit-targets": (fit_targets, "csr-medium"),
+    "fit-targets-lbfgs": (partial(fit_targets, solver="lbfgs"), "medium"),
     "predict_proba": (partial(predict, "predict_proba"), "row large classes csr-medium csr-classes csc"),
     **{m: (partial(predict, m), "row large") for m in ("decision_function", "predict", "predict_log_proba", "score")},
     "fit-table": (fit_table, "small large"),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from fastlogreg_kernels import log_sigmoid, sigmoid
 from fastlogreg_kernels.machine import THREAD_WORK
 from fastlogreg_kernels.threads import thread_count
 
@@ -30,6 +31,32 @@ def probabilities(loss: Loss, z: Array) -> Array:
 
 def log_probabilities(loss: Loss, z: Array) -> Array:
     return loss.log_probabilities(z)
+
+
+def target_scores(loss: Loss, z: Array) -> Array:
+    """This and the next three read each score as a binary model of its own."""
+    return z
+
+
+def target_labels(dtype: type, loss: Loss, z: Array) -> Array:
+    return (z > 0).astype(dtype, copy=False)
+
+
+def target_probabilities(loss: Loss, z: Array) -> Array:
+    return sigmoid(z)
+
+
+def target_log_probabilities(loss: Loss, z: Array) -> Array:
+    return log_sigmoid(z)
+
+
+def one_vs_rest_probabilities(loss: Loss, z: Array) -> Array:
+    """Each class's probability against the rest, scaled so that they sum to 1."""
+    return loss.probabilities(z if loss.n_scores == 1 else log_sigmoid(z))
+
+
+def one_vs_rest_log_probabilities(loss: Loss, z: Array) -> Array:
+    return loss.log_probabilities(z if loss.n_scores == 1 else log_sigmoid(z))
 
 
 def predict(features: Scorable, params: Array, offset: Array | None, output: Output, n_threads: int | None) -> Array:

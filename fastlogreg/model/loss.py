@@ -42,6 +42,10 @@ class Loss(ABC):
         """The matrix's fused pass for this loss."""
 
     @abstractmethod
+    def to_residuals(self, z: Array, y: Array, weight: Array, offset: Array, row_curvature: Array) -> float:
+        """The middle of a pass: overwrite z[score, row] with the weighted residuals, and return the loss."""
+
+    @abstractmethod
     def probabilities(self, z: Array) -> Array: ...
 
     @abstractmethod
@@ -90,6 +94,9 @@ class Binomial(Loss):
 
     def pass_over(self, features: "Features") -> "Pass":
         return features.add_binomial
+
+    def to_residuals(self, z: Array, y: Array, weight: Array, offset: Array, row_curvature: Array) -> float:
+        return compiled.logistic_residuals(z[0], y, weight, offset, row_curvature.reshape(-1))
 
     def probabilities(self, z: Array) -> Array:
         out = np.empty((len(z), 2))
@@ -146,6 +153,9 @@ class Softmax(Loss):
 
     def pass_over(self, features: "Features") -> "Pass":
         return features.add_softmax
+
+    def to_residuals(self, z: Array, y: Array, weight: Array, offset: Array, row_curvature: Array) -> float:
+        return compiled.softmax_residuals(z, y.reshape(-1), weight, offset, row_curvature)
 
     def probabilities(self, z: Array) -> Array:
         return softmax(z)

@@ -45,6 +45,17 @@ def logistic_link(z: PointerOut, rows: Index, first: Index, y: Vector, weight: V
     return add_up(losses, rows)
 
 
+@kernel
+def logistic_residuals(z: VectorOut, y: Vector, weight: Vector, offset: Vector, curvature: VectorOut) -> float:
+    """`logistic_link` over all of `z`, for scores that BLAS has computed."""
+    loss: float = 0.0
+    for i in range(offset.shape[0]):
+        z[i] += offset[i]
+    for first in range(0, z.shape[0], TILE):
+        loss += logistic_link(at(z, first), min(TILE, z.shape[0] - first), first, y, weight, curvature)
+    return loss
+
+
 @helper
 def softmax_link(
     z: TableOut,

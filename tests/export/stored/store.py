@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import KFold
 
-from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression
+from fastlogreg import LogisticRegression, LogisticRegressionCV, MultiLabelLogisticRegression, SGDLogisticRegression
 
 rng = np.random.default_rng(0)
 codes = rng.integers(3, size=40)
@@ -27,6 +27,10 @@ CASES = {
     "gaps": (LogisticRegression(l1_ratio=0.5, missing="indicator", bounds={"age": (0, None)}), labels),
     "search": (LogisticRegressionCV(Cs=[0.1, 1], cv=KFold(2), missing="indicator"), labels),
     "stream": (SGDLogisticRegression(missing="indicator", random_state=0), labels),
+    "targets": (
+        MultiLabelLogisticRegression(C={1: 0.1}, missing="indicator"),
+        (codes[:, None] == np.arange(3)).astype(int).tolist(),
+    ),
 }
 
 X = pd.DataFrame(columns)
