@@ -135,6 +135,8 @@ def test_tables_count_each_trial_and_name_the_classes(frame, formula):
         (["1", "0", "1"], 2, "only numbers"),
         ([0, 0, 0], 2, "only one class"),
         ([0, 0, 0], 0, "has trials"),
+        (pd.DataFrame(index=range(3)), 2, "y must have shape"),
+        (np.eye(3), None, "1d array.*trials=1"),
         ([0.5, 0.2, 1], None, "Unknown label type.*trials=1"),
     ],
 )
@@ -166,6 +168,16 @@ def test_cross_validation_splits_the_trials_within_rows(n_classes):
     assert model.C_ == expanded.C_
     assert_allclose(model.scores_.mean(axis=0)[:, :4], expanded.scores_.mean(axis=0)[:, :4], atol=0.015)
     assert Cs[-1] == LogisticRegressionCV(Cs=Cs).fit(X, y * 10**8, trials=trials * 10**8).C_
+
+
+def test_a_scorer_that_takes_no_weights_gets_a_row_for_each_trial():
+    X, y, trials, *_ = cells(3)
+    plain, weighted = (LogisticRegressionCV(Cs=2, scoring=own) for own in (lambda m, X, y: m.score(X, y), "accuracy"))
+    assert_allclose(plain.fit(X, y, trials=trials).scores_, weighted.fit(X, y, trials=trials).scores_)
+    with pytest.raises(ValueError, match="must take sample_weight"):
+        plain.fit(X, y / 2, trials=trials / 2)
+    with pytest.warns(UserWarning, match="groups is ignored"):
+        weighted.fit(X, y, groups=trials, trials=trials)
 
 
 def test_cross_validation_holds_out_whole_rows_of_fractions():

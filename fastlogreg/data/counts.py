@@ -27,8 +27,7 @@ def encode_counts(y: Any, trials: Any, n: int) -> tuple[Array, Shares]:
     if y is None:
         raise ValueError("With trials, y must hold the successes, but it is None.")
     names, trials = None, as_trials(trials, n)
-    if type(y) is not np.ndarray and is_table(y):
-        frame = as_frame(y)
+    if type(y) is not np.ndarray and is_table(y) and (frame := as_frame(y)).columns:
         names = np.array(frame.columns, object if isinstance(frame.columns[0], str) else None)
         names, order = _sorted(names)
         y = np.column_stack([_as_numbers(frame[:, j].to_native(), "y") for j in order.tolist()])
@@ -79,7 +78,7 @@ def _as_numbers(values: Any, name: str) -> Array:
             return array.astype(np.float64)
     except TypeError:
         pass
-    raise ValueError(f"With trials, {name} must hold only numbers, but its type is {array.dtype}.")
+    raise ValueError(f"With trials, {name} must hold only numbers, with none missing, but its type is {array.dtype}.")
 
 
 def _check_counts(counts: Array, name: str) -> None:

@@ -209,8 +209,8 @@ class LogisticRegressionCV(ExactClassifier):
         if not isinstance(actual, Shares):
             return model.scored(scorer, X, labels[actual.likeliest()], sample_weight, predict_X)
         check_consistent_length(X, actual.values)
-        rows, own, weight = by_class(actual, weight if len(weight) else None)
-        return model.scored(scorer, rows_of(X, rows), labels[own.likeliest()], weight, lambda out: predict_X(out)[rows])
+        rows, own, parts = by_class(scorer, actual, weight if len(weight) else None)
+        return model.scored(scorer, rows_of(X, rows), labels[own.likeliest()], parts, lambda out: predict_X(out)[rows])
 
     @cached_property
     def coefs_paths_(self) -> Any:

@@ -46,6 +46,8 @@ class Folds:
             default = int(np.clip(len(numbers) if counts is None else counts.sum(), 2, 5))
             cv = KFold(default if cv is None else cv, shuffle=True, random_state=0)  # tables of counts come sorted
             if counts is not None:
+                if groups is not None:
+                    warnings.warn("groups is ignored unless cv is a splitter such as GroupKFold.", stacklevel=4)
                 return cv.n_splits, self._split_trials(counts, cv.n_splits)
         elif cv is None:  # stratification needs a class with a row for each fold
             cv = int(np.clip(np.bincount(numbers).max(), 2, 5))

@@ -28,6 +28,7 @@ Scorer = Callable[..., float]
 LOG_LOSS = "neg_log_loss"
 SCORING = NONE | Rule("a scikit-learn scorer or its name", lambda value: isinstance(value, str) or callable(value))
 BATCH_VALUES = 4_000_000  # coefficients that may wait to be scored together
+MOST_REPEATS = 1_000_000  # rows that are copied for a scorer that takes no weights
 
 
 def as_scorer(scoring: Any, classes: Array) -> Scorer:
@@ -45,11 +46,22 @@ def as_scorer(scoring: Any, classes: Array) -> Scorer:
     return scorer
 
 
-def by_class(y: Shares, weight: Array | None) -> tuple[Array, Labels, Array]:
-    """Scorers take only labels, so list a row once for each class that it has: its position, label and weight."""
+def by_class(scorer: Scorer, y: Shares, weight: Array | None) -> tuple[Array, Labels, Array | None]:
+    """Scorers take only labels, so list a row once for each class that it has: its position, label and weight.
+
+    For a scorer that takes no weights, it is listed once for each trial.
+    """
     parts = y.shares() if weight is None else y.shares() * weight[:, None]
     rows, numbers = parts.nonzero()
-    return rows, Labels(numbers.astype(np.float64)), parts[rows, numbers]
+    labels, weights = Labels(numbers.astype(np.float64)), parts[rows, numbers]
+    takes = signature(getattr(scorer, "_score_func", scorer)).parameters
+    if "sample_weight" in takes or any(own.kind is own.VAR_KEYWORD for own in takes.values()):
+        return rows, labels, weights
+    repeats = np.rint(weights)
+    if repeats.sum() > MOST_REPEATS or not np.allclose(weights, repeats, rtol=1e-9, atol=0):
+        raise ValueError(f"For fractions, or over {MOST_REPEATS:,} trials, the scorer must take sample_weight.")
+    listed = np.repeat(np.arange(len(rows)), repeats.astype(np.intp))
+    return rows[listed], labels[listed], None
 
 
 def rows_of(X: Any, rows: Array) -> Any:
@@ -81,7 +93,8 @@ class HeldOut:
     def scores(self, scorer: Scorer | None, models: Iterator[Array]) -> list[float]:
         """The score of each model, given by its `params`. None is the log loss, which the kernels compute."""
         if scorer is not None and isinstance(self.y, Shares):
-            return self._labelled.scores(scorer, models)
+            rows, y, weight = by_class(scorer, self.y, self.weight)
+            return HeldOut(self.source, self.whole, self.classes, self.rows[rows], y, weight).scores(scorer, models)
         if scorer is not None:
             return [self._score(scorer, params) for params in models]
         scores: list[float] = []
@@ -96,12 +109,6 @@ class HeldOut:
     @cached_property
     def X(self) -> Any:
         return rows_of(self.source, self.rows)
-
-    @cached_property
-    def _labelled(self) -> "HeldOut":
-        assert isinstance(self.y, Shares)
-        rows, y, weight = by_class(self.y, self.weight)
-        return HeldOut(self.source, self.whole, self.classes, self.rows[rows], y, weight)
 
     def _take(self, whole: MemoryDataset, piece: slice) -> MemoryDataset:
         weight = self.weight[piece]
