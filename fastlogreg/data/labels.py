@@ -27,9 +27,9 @@ def encode_labels(y: Any, n: int, n_threads: int = 1) -> tuple[Array, Array, Arr
         if np.ma.is_masked(y):
             raise ValueError("y has masked labels. Drop their rows.")
         y = to_numpy(y)
-        if len(shape := getattr(y, "shape", ())) == 2 and shape[1] > 1:
+        if len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1:
             raise ValueError(
-                f"y should be a 1d array, got an array of shape {shape} instead. For a count of each class pass their"
+                f"y should be a 1d array, got an array of shape {y.shape} instead. For a count of each class pass their"
                 " trials, and for probabilities trials=1."
             )
         y = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
