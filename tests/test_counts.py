@@ -1,5 +1,8 @@
 """Counts and soft labels give the fit of the rows that they stand for."""
 
+import dask.array as da
+import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV, SGDLogisticRegression, logistic_path
+from fastlogreg.data.partitions import cached, census, chunks, dask
 from fastlogreg.solvers import small
 
 
@@ -132,7 +136,7 @@ def test_tables_count_each_trial_and_name_the_classes(frame, formula):
         ([[1e9, 0], [1e9, 1], [0, 1e9]], 1e9, "add up to trials.*row 1"),
         ([1, 0], 2, "y must have shape"),
         ([1, 0, 1], [2, 2], "trials must be a number or have shape"),
-        (["1", "0", "1"], 2, "only numbers"),
+        (np.array(["1", "0", "1"]), 2, "only numbers"),
         ([0, 0, 0], 2, "only one class"),
         ([0, 0, 0], 0, "has trials"),
         (pd.DataFrame(index=range(3)), 2, "y must have shape"),
@@ -208,3 +212,60 @@ def test_sgd_steps_alike_on_labels_and_on_their_indicators():
     soft.partial_fit(X[rows], pd.get_dummies(labels + 1), classes=range(5), trials=1)
     assert_same(hard, soft, 1e-10)
     assert_allclose(hard.history_["loss"], soft.history_["loss"])
+
+
+def table_of_counts(n_classes):
+    """A table that holds everything, and the arguments that name its columns."""
+    X, y, trials, *_ = cells(n_classes, n=600)
+    names = ["won"] if n_classes == 2 else ["walk", "bus", "car"]
+    table = pd.DataFrame({"a": X[:, 0], "site": np.where(X[:, 1] > 0, "p", "q"), "n": trials, "w": 1 + X[:, 2] ** 2})
+    table[names] = y.reshape(len(X), -1)
+    return table, {"y": "won" if n_classes == 2 else names, "trials": "n", "sample_weight": "w"}
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    for module in census, chunks, dask:
+        monkeypatch.setattr(module, "SAMPLE_VALUES", 600)
+    monkeypatch.setattr(cached.Cached, "suits_random_access", lambda self, budget: not self.mapped)
+
+
+@pytest.mark.usefixtures("small_samples")
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(("cache_size", "formula"), [(None, None), (0, None), (256, "bs(a, df=4) + site")])
+def test_chunks_queries_and_dask_equal_memory(n_classes, cache_size, formula):
+    table, named = table_of_counts(n_classes)
+    options = {"class_weight": "balanced", "tol": 1e-12, "formula": formula}
+    whole = LogisticRegression(**options).fit(table, **named)
+    model = LogisticRegression(cache_size=cache_size, **options)
+    assert_same(model.fit_chunks([{"X": table[k::3]} | named for k in range(3)]), whole, 1e-4)
+    sources = {None: duckdb.from_df(table), 0: pl.from_pandas(table).lazy(), 256: dd.from_pandas(table, 2)}
+    assert_same(model.fit(sources[cache_size], **named), whole, 1e-4)
+    assert_allclose(model.score(sources[cache_size], **named), whole.score(table, **named))
+
+
+@pytest.mark.usefixtures("small_samples")
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_arrays_in_partitions(n_classes):
+    X, y, trials, *_ = cells(n_classes, n=600)
+    whole, model = LogisticRegression(tol=1e-12).fit(X, y, trials=trials), LogisticRegression(tol=1e-12)
+    assert_same(model.fit(da.from_array(X, 300), y, trials=trials), whole, 1e-5)
+    parts = [{"X": X[k::3], "y": y[k::3], "trials": trials[k::3]} for k in range(3)]
+    sgd = SGDLogisticRegression(alpha=1 / trials.sum(), tol=1e-9, cache_size=None)
+    assert_same(sgd.fit_chunks(parts), whole, 1e-3)
+    with pytest.raises(ValueError, match="every chunk must have trials"):
+        model.fit_chunks([*parts, (X, trials > 3)])
+
+
+@pytest.mark.parametrize("cache_size", [None, 256])
+def test_chunks_may_lack_classes_and_name_their_labels(cache_size):
+    X, _, _, rows, labels = cells(3)
+    table = pd.DataFrame(X[rows], columns=list("abcd")).assign(label=labels)
+    parts, whole = (
+        [table[labels < 2], table[labels > 0]],
+        table.iloc[np.r_[np.where(labels < 2)[0], np.where(labels)[0]]],
+    )
+    whole, model = LogisticRegression().fit(whole, "label"), LogisticRegression(cache_size=cache_size)
+    assert_same(model.fit_chunks([(part, "label") for part in parts]), whole, 1e-4)
+    dummies = [{"X": part[list("abcd")], "y": pd.get_dummies(part.label), "trials": 1} for part in parts]
+    assert_same(model.fit_chunks(dummies), whole, 1e-4)

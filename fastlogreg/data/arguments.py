@@ -12,8 +12,9 @@ from .tables.table import as_frame, is_table
 
 def split_named(X: Any, **per_row: Any) -> tuple[Any, ...]:
     """X without the columns that these arguments name, and then the values of each argument. X is in memory."""
-    # A list of strings names an offset for each class. As anything else, it holds labels.
-    named = {k: value for k, value in per_row.items() if isinstance(value, str) or (k == "offset" and names_in(value))}
+    # A list of strings names an offset or a count for each class. As anything else, it holds labels.
+    by_class = ("offset",) if per_row.get("trials") is None else ("offset", "y")
+    named = {k: value for k, value in per_row.items() if isinstance(value, str) or (k in by_class and names_in(value))}
     if not named:
         return X, *per_row.values()
     if is_records(X):  # their columns are matched by name, so the others can stay
@@ -30,6 +31,8 @@ def _field(table: Records, argument: str, value: str | list[str]) -> Array:
     Selection.of(table.names, table.names, {argument: value})
     columns = [table.names.index(name) for name in names_in(value)]
     if argument == "y":
+        if not isinstance(value, str):
+            raise ValueError("y names a column for each class, so X must be a table, and not dicts.")
         return np.array(table.columns[columns[0]], object)
     return table.numbers(columns[0]) if isinstance(value, str) else table.matrix(columns)
 

@@ -54,4 +54,4 @@ def formula_table(X: Any) -> Table:
 
 def _on_chunk(task: Callable[[Table, Array], Any], chunk: Chunk) -> Any:
     table = formula_table(chunk.X)
-    return task(table, as_weights(chunk.sample_weight, table.shape[0]))
+    return task(table, as_weights(chunk.sample_weight, table.shape[0], chunk.trials))

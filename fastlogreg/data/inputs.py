@@ -154,7 +154,7 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
 
 
 class Classes(NamedTuple):
-    """How a fit counts each label. Rows in memory, in partitions and in a stream all go through `encode`."""
+    """How a fit counts each label. Rows in memory, in partitions and in a stream all go through `apply`."""
 
     labels: Array  # sorted
     factors: Array | None = None  # the class weight of each label
@@ -165,11 +165,11 @@ class Classes(NamedTuple):
         return self.labels if self.present is None else self.labels[self.present]
 
     def encode(self, codes: Array, weight: Array, offset: Any) -> tuple[Target, Array, Array]:
-        """A dataset's y, weight and offset, from each row's position in `labels` and its checked sample weight."""
+        """As `apply`, from each row's position in `labels`."""
         return self.apply(Labels(codes.astype(np.float64, copy=False)), weight, offset)
 
     def apply(self, y: Target, weight: Array, offset: Any) -> tuple[Target, Array, Array]:
-        """The same, from a target over all of `labels`."""
+        """A dataset's y, weight and offset, from a target over all of `labels` and its checked weights."""
         if self.factors is not None:
             y, weight = y.weighted(self.factors, weight)
         return (
@@ -177,10 +177,6 @@ class Classes(NamedTuple):
             weight,
             as_offsets(offset, len(y), len(self.fitted)),
         )
-
-
-def label_totals(codes: Array, counts: Array, weight: Array) -> Array:
-    return np.bincount(codes.astype(np.intp), weight) if len(weight) else counts
 
 
 class Observed(NamedTuple):
@@ -195,8 +191,8 @@ class Observed(NamedTuple):
 def as_observed(y: Any, sample_weight: Any, trials: Any, n: int, n_threads: int = 1) -> Observed:
     if trials is None:
         labels, codes, counts = encode_labels(y, n, n_threads)
-        weight = as_weights(sample_weight, n)
-        return Observed(labels, Labels(codes), weight, label_totals(codes, counts, weight))
+        numbers, weight = Labels(codes), as_weights(sample_weight, n)
+        return Observed(labels, numbers, weight, numbers.totals(weight, len(labels)) if len(weight) else counts)
     labels, shares = encode_counts(y, trials, n)
     weight = _times(as_weights(sample_weight, n), shares.trials)
     return Observed(labels, shares, weight, shares.totals(weight, len(labels)))

@@ -119,8 +119,6 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         """The accuracy of `predict`. With `trials`, it is the part of all trials whose class was predicted."""
         per_row = self._per_row(y, sample_weight, offset, trials)
         if is_query(X) or is_dask(X):
-            if per_row.pop("trials") is not None:
-                raise ValueError("trials needs the data in memory.")
             self._check_offset(offset)
             score = partial(LinearClassifier.score, self._for_workers())
             return accuracy(score, source_of(X, self._columns(), 1, **per_row))
@@ -205,8 +203,6 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         per_row = self._per_row(y, sample_weight, offset, trials)
         n_threads = thread_count(self.n_threads)
         if is_query(X) or is_dask(X):
-            if per_row.pop("trials") is not None:
-                raise ValueError("trials needs the data in memory.")
             return self._partitioned(source_of(X, formula_columns(self.formula, X, per_row), n_threads, **per_row))
         X, y, sample_weight, offset, trials = split_named(X, **per_row)
         features = self._features(X, sample_weight, self._settled, trials)

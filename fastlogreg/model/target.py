@@ -40,6 +40,10 @@ class Target(ABC):
         """The target over only these classes. The others must have no weight."""
 
     @abstractmethod
+    def placed(self, positions: Array, n_classes: int) -> Self:
+        """The target over `n_classes`, among which its own have these rising positions."""
+
+    @abstractmethod
     def weighted(self, factors: Array, weight: Array) -> tuple[Self, Array]:
         """The target and the row weights, once each class's part of a row is multiplied by its factor."""
 
@@ -76,6 +80,9 @@ class Labels(Target):
     def among(self, present: Array) -> "Labels":
         """Rows of the other classes take a neighbour's number."""
         return Labels(np.maximum(np.cumsum(present) - 1.0, 0)[self.values.astype(np.intp, copy=False)])
+
+    def placed(self, positions: Array, n_classes: int) -> "Labels":
+        return Labels(positions.astype(np.float64).take(self.likeliest()))
 
     def weighted(self, factors: Array, weight: Array) -> tuple["Labels", Array]:
         own = factors[self.likeliest()]
@@ -132,6 +139,13 @@ class Shares(Target):
 
     def among(self, present: Array) -> Self:
         return self.of(self.shares()[:, present], self.trials)
+
+    def placed(self, positions: Array, n_classes: int) -> Self:
+        if len(positions) == n_classes:
+            return self
+        shares = np.zeros((len(self), n_classes))
+        shares[:, positions] = self.shares()
+        return type(self)(shares, self.trials)
 
     def weighted(self, factors: Array, weight: Array) -> tuple[Self, Array]:
         parts = self.shares() * factors

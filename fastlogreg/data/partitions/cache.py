@@ -32,7 +32,7 @@ class Kept(NamedTuple):
     names: Sequence[Name]  # of all its columns
     n_rows: int
     labels: Array
-    codes: Stored
+    y: Callable[[], Target]
     weight: Stored
     offset: Stored
 
@@ -49,11 +49,10 @@ class Cache:
         """Keep the chunk. Its census needs no sample and no checksum."""
         found = check_chunk(chunk, self.missing)
         X = self._keep_table(found.X) if isinstance(found.X, Table) else (self._keep_features(found.X), dict)
-        codes = self.store.keep_codes(found.codes, len(found.labels))
-        weight, offset = self.store.keep(found.weight), self.store.keep(found.offset)
-        self.chunks.append(
-            Kept(*X, getattr(found.X, "names", ()), len(found.codes), found.labels, codes, weight, offset)
-        )
+        labels, y, weight = found.observed[:3]
+        target, weights = self.store.keep_target(y, len(labels)), self.store.keep(weight)
+        offset = self.store.keep(found.offset)
+        self.chunks.append(Kept(*X, getattr(found.X, "names", ()), len(y), labels, target, weights, offset))
         return count_chunk(found, self.missing)
 
     def _keep_features(self, features: Features) -> slice | None:
@@ -86,8 +85,8 @@ class Cache:
     def _rows(self, classes: Classes) -> Iterator[tuple[Target, Array, Array]]:
         for chunk in self.chunks:
             offset = chunk.offset()
-            positions = classes.labels.searchsorted(chunk.labels).astype(np.float64).take(chunk.codes())
-            yield classes.encode(positions, chunk.weight(), offset if len(offset) else None)
+            y = chunk.y().placed(classes.labels.searchsorted(chunk.labels), len(classes.labels))
+            yield classes.apply(y, chunk.weight(), offset if len(offset) else None)
 
     def _encoded(self, schema: Schema, n_threads: int) -> Features:
         def stacked(own: Schema, split: bool) -> Features:

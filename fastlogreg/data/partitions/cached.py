@@ -59,7 +59,7 @@ class Views(list[MemoryDataset]):
         size = sum(count * (4 + part.features.row_size) for count, part in zip(counts, self, strict=True))
         rate, pieces = min(max(0.7 * census.SAMPLE_VALUES / size, 100 / sum(counts)), 1), []
         for seed, part in enumerate(self):
-            keys, favours = census.draw_keys(numbers := part.y.values.astype(np.intp), part.weight, seed)
+            keys, favours = census.draw_keys(numbers := part.y.likeliest(), part.weight, seed)
             if len(rows := np.flatnonzero(keys < rate)):
                 chances = np.minimum(rate * favours[numbers[rows]], 1)
                 pieces.append(part.take(rows, (part.weight[rows] if len(part.weight) else 1) / chances))

@@ -9,10 +9,9 @@ import scipy.sparse as sp
 
 from fastlogreg_kernels.checks import NO_VECTOR, copy_rows
 
-from ...model import Scaling
+from ...model import Scaling, Shares, Target
 from ..dataset import moments_of
-from ..inputs import as_array, as_features, as_table, as_weights, label_totals, refuse_non_finite
-from ..labels import encode_labels
+from ..inputs import Observed, as_array, as_features, as_observed, as_table, as_weights, refuse_non_finite
 from ..matrices.features import Array, Features, Moments
 from ..matrices.formats import as_csr
 from ..tables.schema import Schema, learn_part, merge
@@ -42,17 +41,18 @@ class Checksum(NamedTuple):
         return other
 
 
-def checksum(features: Features | None, labels: Array, codes: Array, weight: Array, offset: Array) -> Checksum:
+def checksum(features: Features | None, observed: Observed, offset: Array) -> Checksum:
     """Also refuses features that are not finite."""
+    labels, y, weight, _ = observed
     names = [repr(float(label) if isinstance(label, int | float) else label) for label in labels.tolist()]
-    marks = np.array([2 + zlib.crc32(name.encode()) / 2**31 for name in names]).take(codes.astype(np.intp))
+    marks = y.weighted(np.array([2 + zlib.crc32(name.encode()) / 2**31 for name in names]), NO_VECTOR)[1]
     if len(weight):
         marks *= (1 + weight) / 2
     rows = np.array([[marks.sum(), 0.0]] * 2)
     if len(offset):
-        offset = offset.reshape(len(codes), -1)[:, 0]
+        offset = offset.reshape(len(y), -1)[:, 0]
         rows[:, 1] = marks @ offset, marks @ np.abs(offset)
-    return Checksum(len(codes), rows, np.full((2, 1), np.nan) if features is None else _column_sums(features, marks))
+    return Checksum(len(y), rows, np.full((2, 1), np.nan) if features is None else _column_sums(features, marks))
 
 
 def _column_sums(features: Features, marks: Array) -> Array:
@@ -95,12 +95,15 @@ class Census(NamedTuple):
     width: int
     schema: Schema | None
     has_offset: bool
+    has_trials: bool
     checksum: Checksum
     pieces: list[Piece]
 
     def combined(self, other: "Census") -> "Census":
         if (self.schema is None) != (other.schema is None):
             raise ValueError("Either every chunk must be a table, or none.")
+        if self.has_trials != other.has_trials:
+            raise ValueError("Either every chunk must have trials, or none.")
         if self.width != other.width and self.schema is None:
             raise ValueError(f"Every chunk must have the same columns, but one has {self.width} and one {other.width}.")
         if (self.labels.dtype.kind in "biuf") != (other.labels.dtype.kind in "biuf"):
@@ -109,7 +112,9 @@ class Census(NamedTuple):
         totals = np.bincount(numbers, np.concatenate([self.totals, other.totals]))
         schema = self.schema and other.schema and merge(self.schema, other.schema)
         checksum, has_offset = self.checksum.combined(other.checksum), self.has_offset or other.has_offset
-        return Census(labels, totals, self.width, schema, has_offset, checksum, self.pieces + other.pieces)
+        return Census(
+            labels, totals, self.width, schema, has_offset, self.has_trials, checksum, self.pieces + other.pieces
+        )
 
     def bounded(self) -> "Census":
         """With every piece at one rate, low enough for the sample to keep within its size."""
@@ -124,46 +129,51 @@ class Checked(NamedTuple):
     """A chunk as the library reads it."""
 
     X: Table | Features
-    labels: Array
-    codes: Array
-    counts: Array
-    weight: Array
+    observed: Observed
     offset: Array
 
 
 def check_chunk(chunk: Chunk, missing: str) -> Checked:
     X = as_table(chunk.X, missing) or as_features(chunk.X)
-    labels, codes, counts = encode_labels(chunk.y, n := X.shape[0])
-    weight = as_weights(chunk.sample_weight, n)
+    observed = as_observed(chunk.y, chunk.sample_weight, chunk.trials, n := X.shape[0])
     offset = NO_VECTOR if chunk.offset is None else np.asarray(to_numpy(chunk.offset), np.float64)
     offset = np.full(n, offset) if not offset.ndim else offset
     if chunk.offset is not None and len(offset) != n:
         raise ValueError(f"offset must have a row for each of the chunk's {n}, not shape {offset.shape}.")
-    return Checked(X, labels, codes, counts, weight, offset)
+    return Checked(X, observed, offset)
 
 
 def count_chunk(chunk: Checked, missing: str) -> Census:
     """Without a sample, and with only the number of rows for a checksum."""
-    X, labels, codes, counts, weight, offset = chunk
+    X, (labels, y, weight, totals), offset = chunk
     schema = learn_part(X, missing, weight) if isinstance(X, Table) else None
-    sums = Checksum(len(codes), NO_VECTOR, NO_VECTOR)
-    return Census(labels, label_totals(codes, counts, weight), X.shape[1], schema, bool(len(offset)), sums, [])
+    sums = Checksum(len(y), NO_VECTOR, NO_VECTOR)
+    return Census(labels, totals, X.shape[1], schema, bool(len(offset)), isinstance(y, Shares), sums, [])
 
 
 def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
-    _, labels, codes, _, weight, offset = found = check_chunk(chunk, missing)
+    _, (labels, y, weight, _), offset = found = check_chunk(chunk, missing)
     census, features = count_chunk(found, missing), None if isinstance(found.X, Table) else found.X
-    sums, numbers = checksum(features, labels, codes, weight, offset), codes.astype(np.intp)
+    sums, numbers = checksum(features, found.observed, offset), y.likeliest()
     # The seed differs between partitions, so that they do not all give the same row numbers.
     keys, favours = draw_keys(numbers, weight, zlib.crc32(sums.rows.tobytes() + sums.columns.tobytes()))
     row_size = 4 + (features.row_size if features else census.width)
     rate = min(1.0, max(sample_values / row_size, 16) / (np.count_nonzero(keys < 1) or 1))
     kept = np.flatnonzero(keys < rate)
     X = chunk.X if is_table(chunk.X) else as_csr(chunk.X) if sp.issparse(chunk.X) else as_array(chunk.X)
-    own_weight = weight[kept] if len(weight) else np.ones(len(kept))
-    rows = Chunk(_take(X, kept), labels[numbers[kept]], own_weight, offset[kept] if len(offset) else None)
+    own_weight = as_weights(chunk.sample_weight, len(y)) if isinstance(y, Shares) else weight
+    own_weight = own_weight[kept] if len(own_weight) else np.ones(len(kept))
+    given, trials = _as_given(chunk, labels, y[kept], kept)
+    rows = Chunk(_take(X, kept), given, own_weight, offset[kept] if len(offset) else None, trials)
     pieces = [Piece(rows, keys[kept], favours[numbers[kept]], rate, row_size)] if len(kept) else []
     return census._replace(checksum=sums, pieces=pieces)
+
+
+def _as_given(chunk: Chunk, labels: Array, y: Target, rows: Array) -> tuple[Any, Array | None]:
+    """The y and the trials from which these rows' target can be read again."""
+    if not isinstance(y, Shares):
+        return labels[y.likeliest()], None
+    return take_rows(chunk.y, rows) if is_table(chunk.y) else y.counts(), y.trials
 
 
 def draw_keys(numbers: Array, weight: Array, seed: int) -> tuple[Array, Array]:

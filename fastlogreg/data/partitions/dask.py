@@ -39,11 +39,17 @@ class DaskPartitions:
     held: Sequence[Any] = ()
 
     def __init__(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, columns: Sequence[Any] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        columns: Sequence[Any] | None = None,
     ) -> None:
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
-        self.partitions = _partitions(X, columns, y=y, sample_weight=sample_weight, offset=offset)
+        self.partitions = _partitions(X, columns, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
 
     def census(self, count: Callable[[Chunk, int], Census]) -> Census:
         share = SAMPLE_VALUES // 2 // len(self.partitions)

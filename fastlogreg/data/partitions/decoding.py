@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..inputs import Classes, as_features, as_table, as_weights
-from ..labels import encode_labels
+from ..inputs import Classes, as_features, as_observed, as_table
 from ..matrices.features import Result
 from ..memory import MemoryDataset
 from ..tables.encoding import encode
@@ -42,13 +41,12 @@ class Decoder(NamedTuple):
             raise ValueError(CHANGED)
         features = encode(table, self.schema, warn=False) if table and self.schema else as_features(chunk.X)
         n, known = features.shape[0], self.classes.labels
-        labels, codes, _ = encode_labels(chunk.y, n)
+        labels, y, weight, _ = observed = as_observed(chunk.y, chunk.sample_weight, chunk.trials, n)
         if features.shape[1] != self.width or not np.isin(labels, known).all():
             raise ValueError(CHANGED)
-        positions = codes if len(labels) == len(known) else known.searchsorted(labels)[codes.astype(np.intp)]
-        sample_weight = as_weights(chunk.sample_weight, n)
-        y, weight, offset = self.classes.encode(positions, sample_weight, chunk.offset)
-        sums = checksum(features, labels, codes, sample_weight, offset)
+        y = y if len(labels) == len(known) else y.placed(known.searchsorted(labels), len(known))
+        y, weight, offset = self.classes.apply(y, weight, chunk.offset)
+        sums = checksum(features, observed, offset)
         return MemoryDataset(features, y, weight, offset, np.ones(len(self.classes.fitted)), self.n_threads), sums
 
 

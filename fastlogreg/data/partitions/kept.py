@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...model import Labels, Shares, Target
 from ..matrices.features import Array
 from ..tables.schema import Schema, level_name
 from ..tables.table import Codes, Name, Table
@@ -74,6 +75,14 @@ class Store:
 
     def keep_codes(self, codes: Array, n_values: int) -> Stored:
         return self.keep(codes.astype(np.min_scalar_type(-n_values)))
+
+    def keep_target(self, y: Target, n_classes: int) -> Callable[[], Target]:
+        """Labels come back as small integers, and must be `placed` before a kernel sees them."""
+        if isinstance(y, Shares):
+            values, trials = self.keep(y.values), self.keep(y.trials)
+            return lambda: Shares(values(), trials())
+        codes = self.keep_codes(y.values, n_classes)
+        return lambda: Labels(codes())
 
     def keep_columns(self, table: Table, positions: dict[Name, int]) -> Callable[[], dict[Name, KeptColumn]]:
         columns = {name: self._keep_column(table, j) for name, j in positions.items()}

@@ -1,8 +1,8 @@
 """Queries: a Polars LazyFrame, an Arrow dataset or a DuckDB relation, streamed by the library's own batch reader.
 
 `columns` names the columns of X that are in use, such as those of a formula or of a fit; None means all that no other
-argument names. `y`, `sample_weight` and `offset` are each a column's name, a number or None, and a multinomial offset
-is a list of names. Beside a Dask frame, they may also be Dask collections.
+argument names. `y`, `sample_weight`, `offset` and `trials` are each a column's name, a number or None. Multinomial
+offsets and counts are lists of names. Beside a Dask frame, they may also be Dask collections.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -62,9 +62,9 @@ def predict_query(predict: Callable[[Any, Any], Array], X: Any, columns: Sequenc
 
 def accuracy(score: Callable[..., float], source: Source) -> float:
     def count(chunk: Chunk) -> tuple[float, float]:
-        weight = as_weights(chunk.sample_weight, n := chunk.X.shape[0])
+        weight = as_weights(chunk.sample_weight, n := chunk.X.shape[0], chunk.trials)
         total = weight.sum() if len(weight) else n
-        return total and total * score(chunk.X, chunk.y, chunk.sample_weight, chunk.offset), total
+        return total and total * score(*chunk), total
 
     right, total = source.sum(lambda chunk: chunk, count) or (0, 0)
     if not total:

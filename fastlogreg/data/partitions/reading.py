@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from fastlogreg_kernels.threads import Worker
 
+from ..arguments import split_named
+
 Prepared = TypeVar("Prepared")
 
 ONE_SHOT = (
@@ -20,6 +22,7 @@ class Chunk(NamedTuple):
     y: Any
     sample_weight: Any = None
     offset: Any = None
+    trials: Any = None
 
 
 class ChunkReader:
@@ -54,8 +57,9 @@ class ChunkReader:
             raise ValueError(ONE_SHOT)
         self.last = source
         with closing(source) if isinstance(source, Generator) else nullcontext():
-            for number, chunk in enumerate(map(_as_chunk, source)):
+            for number, item in enumerate(source):
                 try:
+                    chunk = _as_chunk(item)
                     if _length(chunk.X) or _length(chunk.y):
                         yield prepare(chunk)
                 except ValueError as error:
@@ -65,10 +69,14 @@ class ChunkReader:
 
 def _as_chunk(item: Any) -> Chunk:
     if isinstance(item, Mapping) and {"X", "y"} <= item.keys() <= set(Chunk._fields):
-        return Chunk(**item)
-    if isinstance(item, tuple | list) and len(item) == 2:
-        return Chunk(*item)
-    raise TypeError("Each chunk must be (X, y), or a dict with the keys X and y, and perhaps sample_weight and offset.")
+        chunk = Chunk(**item)
+    elif isinstance(item, tuple | list) and len(item) == 2:
+        chunk = Chunk(*item)
+    else:
+        raise TypeError(
+            "Each chunk must be (X, y), or a dict with the keys X and y, and perhaps sample_weight, offset and trials."
+        )
+    return Chunk(*split_named(**chunk._asdict()))
 
 
 def _length(values: Any) -> int:

@@ -51,11 +51,13 @@ class Selection(NamedTuple):
         """Some rows of the needed columns, in that order, as the arguments of `fit`."""
         frame = as_frame(table)
 
-        def values(value: Any) -> Any:
+        def values(argument: str, value: Any) -> Any:
             found = [frame.get_column(name).to_native() for name in names_in(value)]
             if not found or isinstance(value, str):
                 return found[0] if found else value
+            if argument == "y":  # the names of the columns are the classes
+                return frame[:, [frame.columns.index(name) for name in value]].to_native()
             return np.column_stack([to_numpy(column) for column in found])
 
         X = frame[:, : len(self.features)].to_native()
-        return {"X": X} | {argument: values(value) for argument, value in self.per_row.items()}
+        return {"X": X} | {argument: values(argument, value) for argument, value in self.per_row.items()}

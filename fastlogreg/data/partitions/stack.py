@@ -7,7 +7,7 @@ import numpy as np
 
 from fastlogreg_kernels.checks import NO_TABLE, NO_VECTOR
 
-from ...model import Target
+from ...model import Labels, Shares, Target
 from ..matrices.dense import Dense
 from ..matrices.features import Array, Features
 from ..matrices.side_by_side import SideBySide
@@ -90,9 +90,11 @@ def stack_features(parts: Iterable[Features], budget: Budget) -> Features:
 
 def stack_rows(parts: Iterable[tuple[Target, Array, Array]], budget: Budget) -> tuple[Target, Array, Array]:
     """The y, weight and offset of a dataset. Only some parts need have weights, or offsets."""
-    values, weights, offsets, n = Spool(budget), Spool(budget), Spool(budget), 0
+    (values, trials, weights, offsets), n = (Spool(budget) for _ in range(4)), 0
     for y, weight, offset in parts:
         values.append(y.values)
+        if isinstance(y, Shares):
+            trials.append(y.trials)
         for spool, own, default in (weights, weight, 1.0), (offsets, offset, 0.0):
             if len(own):
                 _fill(spool, n * own[0].size, default)
@@ -102,11 +104,9 @@ def stack_rows(parts: Iterable[tuple[Target, Array, Array]], budget: Budget) -> 
         n += len(y)
     shape, none = ((n,), NO_VECTOR) if offset.ndim == 1 else ((n, -1), NO_TABLE)
     offset = offsets.array().reshape(shape) if offsets.size else none
-    return (
-        type(y)(values.array().reshape(n, *y.values.shape[1:])),
-        weights.array() if weights.size else NO_VECTOR,
-        offset,
-    )
+    stacked = values.array().reshape(n, *y.values.shape[1:])
+    y = Shares(stacked, trials.array()) if trials.size else Labels(stacked)
+    return y, weights.array() if weights.size else NO_VECTOR, offset
 
 
 def _fill(spool: Spool, size: int, value: float) -> None:
@@ -116,7 +116,7 @@ def _fill(spool: Spool, size: int, value: float) -> None:
 
 def stack_datasets(parts: list[MemoryDataset], n_threads: int) -> MemoryDataset:
     """Of a sample, which stays in memory."""
-    row_bytes = max(8 * part.offset[:1].size for part in parts)
+    row_bytes = max(8 * (part.offset[:1].size + part.y.values[:1].size) for part in parts)
     with Budget(sum(len(part.y) * (2 * part.row_bytes + row_bytes) for part in parts)) as budget:
         features = stack_features((part.features for part in parts), budget)
         y, weight, offset = stack_rows(((part.y, part.weight, part.offset) for part in parts), budget)
