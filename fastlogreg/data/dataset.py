@@ -107,6 +107,10 @@ class Dataset(ABC):
     def canonical(self) -> Self:
         """With one entry for each cell, which exact sums of squares need."""
 
+    def with_room_for(self, scratch: int) -> "Dataset":
+        """On few enough threads that so many values for each take no more memory than the data do."""
+        return self
+
     def held_whole(self) -> "Dataset":
         """The same rows in memory, if they are at hand there."""
         return self
@@ -150,7 +154,7 @@ class Dataset(ABC):
         def collect(blocks: Iterator[Block]) -> Array:
             return transposed_product((block.features, residuals(block)) for block in blocks)
 
-        return self.sum(collect, 1 + width, 128, most_rows(width))
+        return self.with_room_for(padded(width) * self.features.shape[1]).sum(collect, 1 + width, 128, most_rows(width))
 
     def moments(self, scaling: Scaling, weigh: Callable[[Block], Array] | None = None) -> Moments:
         """The columns' moments under the row weights, times `weigh(block)` if that is given."""
@@ -160,17 +164,18 @@ class Dataset(ABC):
 
         return self.sum(lambda blocks: moments_of(map(weighted, blocks), scaling), 2)
 
-    def gram(self, scaling: Scaling) -> Array:
-        """The Gram matrix of the columns and the intercept, under the row weights."""
+    def gram(self, scaling: Scaling, single: bool = False) -> Array:
+        """The Gram matrix of the columns and the intercept, under the row weights. `single` allows float32."""
         size = len(scaling.inv_scale)
 
         def collect(blocks: Iterator[Block]) -> Array:
             grams = new_grams(1, scaling)
             for block in blocks:
-                block.features.add_gram(np.arange(len(block.y)), block.weights(), scaling, grams[0], np.zeros(size))
+                add = block.features.add_single_gram if single else block.features.add_gram
+                add(np.arange(len(block.y)), block.weights(), scaling, grams[0], np.zeros(size))
             return grams
 
-        return finish_grams(self.sum(collect, 4, size), scaling)[0]
+        return finish_grams(self.with_room_for(2 * size**2).sum(collect, 4 + size / 20, 4 * size), scaling)[0]
 
 
 def transposed_product(blocks: Iterator[tuple[Features, Array]]) -> Array:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fastlogreg_kernels.checks import NO_VECTOR
-from fastlogreg_kernels.machine import THREAD_WORK
+from fastlogreg_kernels.machine import SCRATCH_VALUES, THREAD_WORK
 
 from ..model import Target
 from .dataset import Block, Dataset, Meter
@@ -33,6 +33,10 @@ class MemoryDataset(Dataset):
         if effort * self.features.work < THREAD_WORK and self._whole is not None:
             return [task(iter((self._whole,)))]
         return self.features.map_blocks(lambda rows: task(map(self.block, rows)), self.n_threads, effort, *row_limits)
+
+    def with_room_for(self, scratch: int) -> "MemoryDataset":
+        most = max(2, int(max(len(self.y) * self.features.row_size / 2, SCRATCH_VALUES) // scratch))
+        return self if self.n_threads <= most else replace(self, n_threads=most)
 
     def block(self, rows: slice) -> Block:
         features = self.features.block(rows)

@@ -30,6 +30,7 @@ class InferenceAccumulator:
         self.params = objective.to_params(theta)
         self.pairs = list(combinations_with_replacement(range(len(theta)), 2)) if power else []
         self.effort, self.min_rows = self.curvature.effort * (1 + bool(power)), self.curvature.min_rows
+        self.scratch = self.curvature.scratch * (3 if power else 1)
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> tuple[Any, Array, Array]:
         grams = new_grams(2 * len(self.pairs), self.scaling)  # of the positive products, then of the negative

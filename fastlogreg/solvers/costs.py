@@ -2,15 +2,21 @@
 
 from math import inf
 
-from fastlogreg_kernels.machine import ITERATION_WORK
+from fastlogreg_kernels.machine import ITERATION_WORK, MOST_SPEEDUP, THREAD_WORK
 
 from .objective import Objective
 
 NEWTON_UNKNOWNS = 5000  # the most for which a Hessian is ever formed
 
 
+def serial_factor(objective: Objective) -> float:
+    """How much dearer serial work is, next to a pass, than on the two threads that the costs were measured with."""
+    data = objective.data
+    return max(1.0, min(data.n_threads, data.features.work / THREAD_WORK, MOST_SPEEDUP) / 2)
+
+
 def pass_work(objective: Objective) -> float:
-    return objective.data.features.work * (0.75 + 0.25 * objective.shape[0]) + ITERATION_WORK
+    return objective.data.features.work * (0.75 + 0.25 * objective.shape[0]) + ITERATION_WORK * serial_factor(objective)
 
 
 def gram_work(objective: Objective) -> float:
@@ -30,7 +36,7 @@ def hessian_cost(objective: Objective) -> float:
     """Of forming and factoring a Hessian, in passes."""
     rows, size = min(hessian_rows(objective), objective.n_rows), objective.size
     grams = objective.loss.n_pairs * (rows * gram_work(objective) + 6 * objective.n_rows + ITERATION_WORK / 2)
-    return (grams + size**2 * (20 + size / 20)) / pass_work(objective)
+    return (grams + _factoring_work(objective, size)) / pass_work(objective)
 
 
 def system_work(objective: Objective, count: int, width: int, rows: int) -> float:
@@ -39,8 +45,8 @@ def system_work(objective: Objective, count: int, width: int, rows: int) -> floa
         return inf
     features = objective.data.features
     values = min(features.row_size + 1, width) * count / (width or 1)
-    reading = 3 * (pass_work(objective) - ITERATION_WORK) / objective.n_rows
-    return rows * (reading + values * (2 + values * features.product_cost)) + count**2 * (20 + count / 20)
+    reading = 3 * (pass_work(objective) - ITERATION_WORK * serial_factor(objective)) / objective.n_rows
+    return rows * (reading + values * (2 + values * features.product_cost)) + _factoring_work(objective, count)
 
 
 def newton_cost(objective: Objective) -> float:
@@ -49,3 +55,7 @@ def newton_cost(objective: Objective) -> float:
         return inf
     work = pass_work(objective)
     return (6 + 3 * hessian_cost(objective)) * work / (work + 2 * ITERATION_WORK)
+
+
+def _factoring_work(objective: Objective, size: int) -> float:
+    return size**2 * (20 + size / 20) * serial_factor(objective)

@@ -15,7 +15,7 @@ import numpy as np
 from fastlogreg_kernels.threads import Worker
 
 from ..data import Array
-from .curvature.correlation import Factors, Form, Head, affordable_form, estimate_correlation
+from .curvature.correlation import Factors, Form, Head, estimate_correlation
 from .objective import Accumulator, Objective
 from .stacked import Request, can_stack, stacked_pass
 
@@ -74,11 +74,6 @@ class Lockstep:
         answer = inbox.get()
         self.check()
         return answer
-
-    def affordable_form(self, passes: float) -> Form:
-        """Sharing buys a full matrix sooner. One in float64 saves few steps, which are now cheap, so it comes later."""
-        sooner = min(affordable_form(self.objective, passes * self.sharing), Form.SINGLE)
-        return max(sooner, affordable_form(self.objective, passes / self.sharing))
 
     def correlation(self, form: Form) -> Head | Factors:
         objective, known = self.objective, self.known

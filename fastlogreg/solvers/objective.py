@@ -26,6 +26,7 @@ class Accumulator(Protocol):
 
     effort: float  # in passes
     min_rows: int
+    scratch: int  # the values that each thread holds
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Any:
         """Sums over one thread's blocks. Each block comes with the loss's `row_curvature`."""
@@ -37,11 +38,10 @@ class Accumulator(Protocol):
 class Group(Protocol):
     """Fits on the same features and in the same scaling, which share their work."""
 
+    sharing: int  # how many fits' worth of work their correlation may cost
+
     def loss_grad(self, objective: "Objective", params: Array, accumulator: Accumulator | None) -> Any:
         """As `Objective.loss_grad`, from a pass that may serve other fits too."""
-
-    def affordable_form(self, passes: float) -> Any:
-        """The `Form` of correlation that is worth its cost, once a fit could spend so many passes on it."""
 
     def correlation(self, form: Any) -> Any:
         """Of the columns, in this form or a better one."""
@@ -167,7 +167,8 @@ class Objective:
 
         effort, min_rows = (accumulator.effort, accumulator.min_rows) if accumulator else (0, 1)
         effort += 0.5 + 0.5 * n_scores
-        return self.data.sum(share, effort, min_rows, most_rows(n_scores))
+        data = self.data.with_room_for(2 * self.size + (accumulator.scratch if accumulator else 0))
+        return data.sum(share, effort, min_rows, most_rows(n_scores))
 
     def shifted(self, point: Point) -> Point:
         """The point with the same loss and the least penalty. Along that shift no curvature guides a method."""

@@ -14,6 +14,7 @@ from .floats import TINY
 from .objective import Objective
 from .stopping import DEFAULT_TOL
 
+FLOAT32_SHIFT = 300  # a centre of more than this many ranges would cost float32 scores half their digits
 PILOT_VALUES = 100_000
 LARGE_CONSTANT = 1e3  # a smaller one hides no deviation above 1e-10, and is not worth a pass
 
@@ -120,6 +121,6 @@ class Problem:
         if n_scores < SINGLE_CLASSES or n_scores * features.shape[1] <= 1000 or not features.fits_float32:
             return np.float64
         held = self.settings.strength > 0 and self.settings.l1_ratio < 1  # or rounding would keep the gap open
-        near_zero = centred or np.abs(centre * inv_scale).max() < 10
+        near_zero = centred or np.abs(centre * inv_scale).max() < FLOAT32_SHIFT
         tame = near_zero and 1e-15 < inv_scale[:-1].min() <= inv_scale.max() < 1e15
         return np.float32 if tame and self.settings.tol >= DEFAULT_TOL and held else np.float64

@@ -9,6 +9,8 @@ ITERATION_WORK = 150_000  # what one iteration of a solver costs in Python
 THREAD_WORK = 700_000  # repays waking a thread
 CALL_WORK = 16_000_000  # the most in one kernel call, which Ctrl-C must wait for
 PIECE_WORK = 500_000  # likewise for SGD, whose steps are slower
+SCRATCH_VALUES = 8_000_000  # that the threads of a pass may hold together, however small the data
+MOST_SPEEDUP = 16  # of a pass by threads, before memory limits it
 
 # Caches
 BLOCK_WORK = 1_000_000  # a block this large repays a call, and can be read again from the last cache
@@ -16,6 +18,7 @@ COPY_WORK = 130_000  # values converted at once, so that the copy stays in cache
 ENCODED_VALUES = 200_000  # a block of a table is written a column at a time, so it should stay in cache
 CACHED_LABELS = 60_000  # a block of these is copied and checked while it is in cache
 SCORES_PER_BLOCK = 250_000  # so that a block's table of scores stays in cache
+GRAM_ROWS = 2048  # that BLAS is given at once: enough to repay writing the Gram matrix
 COMPACT_COLUMNS = 200_000  # beyond this, the coefficients of a sparse matrix outgrow a core's own cache
 MANY_UNKNOWNS = 30_000  # beyond this, reading the history of L-BFGS costs as much as a pass
 
@@ -29,6 +32,7 @@ TRIANGULAR_SOLVES = 100  # unknowns beyond which two BLAS calls beat LAPACK's on
 SECANT_WORK = 1e6  # unknowns times rows, beyond which the passes that BFGS updates save outweigh their cost
 PROGRAM_VALUES = 100_000  # in a square system of a linear program's constraints; beyond this it takes seconds
 EIGENVALUE_COLUMNS = 1000  # beyond this an eigendecomposition takes too long, and the trace bounds the largest
+SINGLE_COLUMNS = 160  # from here on, BLAS in float32 forms a Gram matrix faster than the fused kernel
 
 # Costs, as work
 ROW_WORK = 10  # of a row's loss and residual

@@ -107,16 +107,18 @@ def thread_count(n_threads: int | None) -> int:
     return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
 
 
-def map_shares(task: Callable[[Iterator[slice]], Result], n: int, step: int, n_threads: int) -> list[Result]:
-    """Give each thread an equal share of range(n), as slices of at most `step`, and list the results.
+def map_shares(
+    task: Callable[[Iterator[slice]], Result], n: int, step: int, n_threads: int, cuts: list[int] | None = None
+) -> list[Result]:
+    """Give each thread a share of range(n), equal or between `cuts`, as slices of at most `step`. List the results.
 
     The shares depend only on the arguments, so sums over them repeat bit for bit. An error or Ctrl-C
     in the calling thread stops the others at their next slice.
     """
-    abandoned = False
+    abandoned, ends = False, cuts or [n * index // n_threads for index in range(n_threads + 1)]
 
     def share(index: int) -> Iterator[slice]:
-        start, size = n * index // n_threads, n * (index + 1) // n_threads - n * index // n_threads
+        start, size = ends[index], ends[index + 1] - ends[index]
         pieces = -(-size // step)
         for piece in range(pieces):
             if abandoned:

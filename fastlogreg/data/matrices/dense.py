@@ -12,6 +12,7 @@ from fastlogreg_kernels.machine import (
     FEW_CLASSES,
     FUSED_CLASSES,
     FUSED_COLUMNS,
+    GRAM_ROWS,
     ROW_WORK,
 )
 
@@ -157,15 +158,35 @@ class Dense(Features):
             compiled.gram_dense(self.X, rows, weight, *scaling, gram, max_squares, tile)
             return
         size, rows, weight = len(scaling.inv_scale), rows[weight > 0], weight[weight > 0]
-        for start in range(0, len(rows), 1024):
-            scaled = self.scaled_rows(rows[start : start + 1024], scaling)
+        for start in range(0, len(rows), GRAM_ROWS):
+            scaled = self.scaled_rows(rows[start : start + GRAM_ROWS], scaling)
             np.maximum(max_squares, np.maximum(scaled.max(axis=0), -scaled.min(axis=0)) ** 2, out=max_squares)
-            scaled *= np.sqrt(weight[start : start + 1024, None])
+            scaled *= np.sqrt(weight[start : start + GRAM_ROWS, None])
             gram[:size, :size] += scaled.T @ scaled
 
+    def add_single_gram(self, rows: Array, weight: Array, scaling: Scaling, gram: Array, max_squares: Array) -> None:
+        size, rows, roots = len(scaling.inv_scale), rows[weight > 0], np.sqrt(weight[weight > 0])
+        top = roots.max(initial=0)  # kept out of the products, so that they stay within the range of float32
+        total = np.zeros((size, size), np.float32)
+        for start in range(0, len(rows), GRAM_ROWS):
+            part = slice(start, start + GRAM_ROWS)
+            scaled = np.empty((len(rows[part]), size), np.float32)
+            compiled.single_rows(self.X, rows[part], roots[part] / top, *scaling, scaled, max_squares)
+            total += scaled.T @ scaled
+        if np.isfinite(total.trace()):
+            gram[:size, :size] += top * top * total
+        else:
+            self.add_gram(rows, roots * roots, scaling, gram, max_squares)
+
     def scaled_rows(self, rows: Array | slice, scaling: Scaling, dtype: type = np.float64) -> Array:
+        size = len(scaling.inv_scale)
+        if dtype == np.float32:
+            rows = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
+            singles = np.empty((len(rows), size), np.float32)
+            compiled.single_rows(self.X, rows, np.ones(len(rows)), *scaling, singles, np.zeros(size))
+            return singles
         X = self.X[rows]
-        out: Array = np.ones((len(X), len(scaling.inv_scale)), dtype)
-        np.subtract(X, scaling.centre[:-1], out=out[:, :-1], casting="same_kind")
-        out *= scaling.inv_scale.astype(dtype)
+        out = np.ones((len(X), size))
+        np.subtract(X, scaling.centre[:-1], out=out[:, :-1])
+        out *= scaling.inv_scale
         return out

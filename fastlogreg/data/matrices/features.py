@@ -71,7 +71,12 @@ class Scorable(Outline, ABC):
         """Run `task` once in each thread, on that thread's blocks of rows. `effort` counts in passes."""
         n = self.shape[0]
         worthwhile = 1 + int(effort * self.work // (THREAD_WORK + 4 * effort * self.shape[1]))
-        return map_shares(task, n, min(self.block_rows(min_rows), max_rows), min(n_threads, worthwhile, n))
+        n_threads = min(n_threads, worthwhile, n)
+        return map_shares(task, n, min(self.block_rows(min_rows), max_rows), n_threads, self.even_cuts(n_threads))
+
+    def even_cuts(self, count: int) -> list[int] | None:
+        """Where to cut the rows into so many runs of equal work, unless runs of equal length will do."""
+        return None
 
     def block_rows(self, min_rows: int) -> int:
         return max(min_rows, BLOCK_WORK * self.shape[0] // self.work)
@@ -91,6 +96,10 @@ class Features(Scorable):
     def column_range(self, columns: slice) -> "Features":
         """These neighbouring columns, uncopied if they can be."""
         return self.take_columns(np.arange(columns.start, columns.stop))
+
+    def add_single_gram(self, rows: Array, weight: Array, scaling: Scaling, gram: Array, max_squares: Array) -> None:
+        """As `add_gram`, but in float32 if that is faster."""
+        self.add_gram(rows, weight, scaling, gram, max_squares)
 
     def squares(self, weight: Array, scaling: Scaling) -> Array:
         """The diagonal of `gram`."""

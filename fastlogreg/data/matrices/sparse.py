@@ -1,5 +1,6 @@
 """A CSR matrix. Columns may be unsorted or repeated within a row; the arrays are never changed."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,6 +37,17 @@ class Sparse(Features):
 
     def csr(self) -> "Sparse":
         return self
+
+    def even_cuts(self, count: int) -> list[int]:
+        n, indptr = self.shape[0], self.parts[2]
+
+        def work_before(row: int) -> int:
+            return SPARSE_VALUE_WORK * (int(indptr[row]) - self.stored.start) + ROW_WORK * row
+
+        cuts = [0]
+        for k in range(1, count):  # no run is empty
+            cuts.append(bisect_left(range(n), self.work * k / count, cuts[-1] + 1, n - count + k, key=work_before))
+        return [*cuts, n]
 
     def block_rows(self, min_rows: int) -> int:
         return max(min_rows, 4 * super().block_rows(1))

@@ -5,7 +5,7 @@ curvature that comes from the data rather than from the penalty. Neither grows w
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -14,8 +14,10 @@ from scipy.linalg import solve_triangular
 from fastlogreg_kernels.machine import DENSE_PRODUCT_WORK
 
 from ...data import Array, Block, MemoryDataset
+from ...data.dataset import combine
 from ...model import Scaling
 from ..costs import pass_work
+from ..floats import SINGLE_RIDGE
 from ..objective import Objective
 from .cholesky import Cholesky
 
@@ -23,6 +25,9 @@ Solve = Callable[[Array], None]  # replaces v[class, column] by R^-1 v
 
 HEAD_COLUMNS = 1000  # a full matrix of more columns must be small next to the data
 HEAD_ROWS = 8  # for each column: the fewest that leave a well-conditioned error
+FIRST_PASSES = 12  # what the full matrix may cost at the start. It saves about twice that on embeddings.
+CHEAP_PASSES = 3  # and in float64
+SLOW_STEPS = 40  # after which L-BFGS is taken to need better curvature
 MATCHED = 1.5  # the most by which a spread is moved
 SKETCH_RANK = 96
 SMALL_COPY = 500_000  # values
@@ -124,26 +129,12 @@ def matched_spread(correlation: Head | Factors, spread: Array) -> Array:
 
 def _single_rows(block: Block, standard: Scaling) -> Iterator[Array]:
     """The block's standardised rows in float32, each times the root of its weight, a few at a time."""
-    for start in range(0, len(block.y), 1024):
-        part = slice(start, start + 1024)
+    for start in range(0, len(block.y), 512):
+        part = slice(start, start + 512)
         rows = block.features.scaled_rows(part, standard, np.float32)[:, :-1]
         if len(block.weight):
             rows *= np.sqrt(block.weight[part, None], dtype=np.float32)
         yield rows if np.isfinite(rows.sum()) else np.nan_to_num(rows, copy=False, posinf=0, neginf=0)
-
-
-def _single_gram(sample: MemoryDataset, standard: Scaling) -> Array:
-    """The columns are already centred, so the intercept's entries are left at zero."""
-    size = len(standard.inv_scale)
-
-    def collect(blocks: Iterator[Block]) -> Array:
-        gram = np.zeros((size - 1, size - 1), np.float32)
-        for block in blocks:
-            for rows in _single_rows(block, standard):
-                gram += rows.T @ rows
-        return gram
-
-    return np.pad(sample.sum(collect, size * DENSE_PRODUCT_WORK, max(1024, size)).astype(np.float64), (0, 1))
 
 
 class Form(IntEnum):
@@ -154,12 +145,18 @@ class Form(IntEnum):
     DOUBLE = 2  # in float64, which tells near copies apart, from more
 
 
-def affordable_form(objective: Objective, passes: float) -> Form:
+def affordable_form(objective: Objective, n_steps: int, fits: int = 1) -> Form:
+    """After so many steps of L-BFGS, each of which adds a pass to the budget.
+
+    Several `fits` that share it buy a full matrix sooner. Their steps are cheap, so one in float64 comes later.
+    """
     n, d = objective.data.resident.features.shape
     if objective.data.features.skips_zeros or d > max(n / 8, min(n, HEAD_COLUMNS)):
         return Form.FACTORS
     single = d * d * (min(n, HEAD_ROWS * d) * DENSE_PRODUCT_WORK * 0.6 + d / 10) / pass_work(objective)
-    return Form((single <= passes) + (4 * single <= passes))
+    if 4 * single * fits <= (n_steps if n_steps > SLOW_STEPS else CHEAP_PASSES):
+        return Form.DOUBLE
+    return Form.SINGLE if single <= fits * (FIRST_PASSES + n_steps) else Form.FACTORS
 
 
 def estimate_correlation(
@@ -190,12 +187,10 @@ def estimate_correlation(
     inv_scale = scaling.inv_scale[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
     standard = Scaling(np.append(scaling.centre[:-1] + mean / scaling.inv_scale[:-1], 0), np.append(inv_scale, 0))
     if form is Form.SINGLE:
-        roots = np.append(np.sqrt(variance), 0)
-        if n <= 2 * HEAD_ROWS * d or fits == 1:
-            gram = _single_gram(data.sample(HEAD_ROWS * d) if n > 2 * HEAD_ROWS * d else data, standard)
-        else:  # in parts, so that no more rows are copied at once
-            drawn = data.draw(HEAD_ROWS * d * fits)
-            parts = zip(*(np.array_split(each, min(fits, len(each))) for each in drawn), strict=True)
-            gram = np.sum([_single_gram(data.take(*part), standard) for part in parts], axis=0)
-        return Head(gram * roots * roots[:, None], np.arange(d), 1e-5, fits)  # a ridge above the rounding of float32
+        centred = Scaling(standard.centre, scaling.inv_scale)  # or centring afterwards would lose digits
+        parts: Iterable[MemoryDataset] = [data]
+        if n > 2 * HEAD_ROWS * d:  # copied a part at a time
+            drawn = [np.array_split(each, min(fits, len(each))) for each in data.draw(HEAD_ROWS * d * fits)]
+            parts = map(data.take, *drawn)
+        return Head(combine([part.gram(centred, single=True) for part in parts]), np.arange(d), SINGLE_RIDGE, fits)
     return Factors(sample(max(min(2500, 3 * d), d)), standard, variance)

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogreg_kernels.checks import NO_VECTOR
+from fastlogreg_kernels.machine import SINGLE_COLUMNS
 
 from ...data import Array, Block
 from ...data.matrices.features import finish_grams, new_grams
 from ...data.sampling import thin
 from ...model import Scaling
 from ..costs import gram_work
-from ..floats import TINY
+from ..floats import SINGLE_RIDGE, TINY
 from ..objective import Objective
 
 UNIFORM_SHARE = 0.25  # of the rows drawn, which guards what the diagonal cannot see
@@ -66,8 +67,13 @@ class RowNorms:
 
 
 class HessianAccumulator:
-    def __init__(self, objective: Objective, share: float, norms: RowNorms | None) -> None:
-        """Draw this share of the rows for each pair: by leverage, or without `norms` by curvature alone."""
+    def __init__(self, objective: Objective, share: float, norms: RowNorms | None, rough: bool = False) -> None:
+        """Draw this share of the rows for each pair: by leverage, or without `norms` by curvature alone.
+
+        A `rough` Hessian may come from float32 products.
+        """
+        self.single = rough and objective.n_columns >= SINGLE_COLUMNS and not objective.data.features.skips_zeros
+        self.scratch = (objective.loss.n_pairs + 1) * objective.shape[1] ** 2
         self.scaling, self.loss, self.share, self.norms = objective.scaling, objective.loss, share, norms
         rows = self.loss.n_pairs * share * objective.n_rows
         self.effort = rows * gram_work(objective) / objective.data.features.work / 2
@@ -83,11 +89,14 @@ class HessianAccumulator:
                 else:
                     norms = self.norms.of(block) if self.norms else NO_VECTOR
                     rows, curvature = thin(curvature, norms, self.share * n, UNIFORM_SHARE, block.start + pair)
-                block.features.add_gram(rows, curvature, self.scaling, grams[pair], max_squares)
+                add = block.features.add_single_gram if self.single else block.features.add_gram
+                add(rows, curvature, self.scaling, grams[pair], max_squares)
         return Grams(grams, max_squares)
 
     def finish(self, found: Grams) -> Hessian:
         grams, max_squares = found
         max_squares[-1] = self.scaling.inv_scale[-1]
         matrix, diagonal = self.loss.hessian_from_pairs(finish_grams(grams, self.scaling))
+        if self.single:
+            matrix.reshape(-1)[:: len(matrix) + 1] *= 1 + SINGLE_RIDGE
         return Hessian(matrix, diagonal, np.sqrt(max_squares), 1 / self.share)

@@ -21,8 +21,6 @@ from .correlation import Factors, Form, Head, affordable_form, estimate_correlat
 # timestamps whose difference matters come within a few digits of this.
 FLATTEST = 1e-13
 
-FIRST_PASSES = 12  # what a full correlation matrix may cost at the start. It saves about twice that on embeddings.
-
 
 class Statistics(NamedTuple):
     moments: Moments  # under each row's curvature, averaged over the classes
@@ -37,6 +35,7 @@ class MomentAccumulator:
     def __init__(self, objective: Objective, thorough: bool = False) -> None:
         """Unless `thorough`, which reads each block once more for every class, classes share a column's spread."""
         self.scaling, self.n_scores, self.thorough = objective.scaling, objective.shape[0], thorough
+        self.scratch = (4 + padded(self.n_scores) * (self.n_scores > 1)) * objective.n_columns
 
     def collect(self, blocks: Iterator[tuple[Block, Array]]) -> Statistics:
         by_class, class_sums = np.zeros(self.n_scores), None
@@ -82,8 +81,8 @@ class Preconditioner:
         return self._affordable(n_steps) > self.form
 
     def _affordable(self, n_steps: int) -> Form:
-        group, passes = self.objective.group, FIRST_PASSES + n_steps
-        return group.affordable_form(passes) if group else affordable_form(self.objective, passes)
+        group = self.objective.group
+        return affordable_form(self.objective, n_steps, group.sharing if group else 1)
 
     def update(self, statistics: Statistics, subgrad: Array, free: Array | None, n_steps: int) -> None:
         """Follow new curvature. Only `free` columns will move together."""

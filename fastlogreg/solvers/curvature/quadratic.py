@@ -12,10 +12,9 @@ MAX_ROUNDS = 50  # of coordinate descent and exact solves. An unfinished step st
 LEAST_SWEEPS, UNKNOWNS_PER_SWEEP = 10, 16  # of coordinate descent in a round, which then costs about an exact solve
 EXACT_TOL, INEXACT_TOL = 1e-7, 1e-4  # at which coordinate descent stops: a sweep's part of the gain so far
 INEXACT_SOLVES = 3  # on ever fewer free coefficients, before coordinate descent takes over again
+UNKNOWNS_PER_UPDATE = 4  # once more have met a bound, a new factor of the rest is cheaper to solve with
 RELATIVE_GAP = 1e-12  # of the step's squared length under the Hessian: what a solve with a ridge can reach
-GRADIENT_ROUNDING = (
-    1e-14  # relative to the gradient's terms. Without it, a start at the optimum never counts as solved.
-)
+GRADIENT_ROUNDING = 1e-14  # relative to its terms. Without it, a start at the optimum never counts as solved.
 
 
 class NonsmoothQuadratic:
@@ -89,11 +88,32 @@ class NonsmoothQuadratic:
         blocked = bool((moved != here + step).any())
         change = (moved - here) @ rows
         if blocked and (subgrad + 0.5 * change[free]) @ (moved - here) >= 0:  # the projected step goes uphill
-            moved = _up_to_bound(here, step, lower, upper)
+            moved = _along_bounds(cholesky, here, step, lower, upper)
             change = (moved - here) @ rows
+            if not (subgrad + 0.5 * change[free]) @ (moved - here) < 0:  # the updates have lost their digits
+                moved = _up_to_bound(here, step, lower, upper)
+                change = (moved - here) @ rows
         x[free] = moved
         self.grad += change
         return blocked
+
+
+def _along_bounds(cholesky: Cholesky, x: Array, step: Array, lower: Array, upper: Array) -> Array:
+    """Follow Newton's step, and hold each coefficient that meets a bound. That updates the inverse by rank one."""
+    updates = np.empty((1 + len(x) // UNKNOWNS_PER_UPDATE, len(x)))
+    free = np.ones(len(x), bool)
+    for k in range(len(updates)):
+        moved = _up_to_bound(x, step, lower, upper)
+        step, x = (x + step - moved) * free, moved
+        if not len(hit := np.flatnonzero(free & ((x == lower) | (x == upper)))):
+            break
+        j = hit[0]
+        column = cholesky.solve(1.0 * (np.arange(len(x)) == j)) - updates[:k, j] @ updates[:k]
+        if not column[j] > 0:
+            break
+        free[j], updates[k] = False, column / np.sqrt(column[j])
+        step = (step - column * (step[j] / column[j])) * free
+    return x
 
 
 def _up_to_bound(x: Array, step: Array, lower: Array, upper: Array) -> Array:

@@ -53,7 +53,9 @@ def tilted(
         return transposed_product(map(changes, blocks)), totals
 
     width = len(steps) * n_scores
-    raw, (divergence, cuts) = objective.data.sum(collect, 1 + width, 1, most_rows(width))
+    raw, (divergence, cuts) = objective.data.with_room_for(width * objective.n_columns).sum(
+        collect, 1 + width, 1, most_rows(width)
+    )
     return objective.scaled_gradient(raw, 0.0).reshape(len(steps), n_scores, -1), float(divergence), bool(cuts)
 
 
@@ -109,7 +111,9 @@ class NewtonSystem:
         kept, scaling = np.append(columns, objective.n_columns), objective.scaling.take(columns)
         mask = unknowns[:, kept] if np.count_nonzero(unknowns) <= NEWTON_UNKNOWNS else None
         collect, n_scores = partial(_collect, model, columns, scaling, mask), len(unknowns)
-        self.matrix, curvature, squares = objective.data.sum(collect, 4 * n_scores, 256, most_rows(4 * n_scores))
+        scratch = 4 * n_scores * len(kept) + (0 if mask is None else 3 * int(np.count_nonzero(mask)) ** 2)
+        data = objective.data.with_room_for(scratch)
+        self.matrix, curvature, squares = data.sum(collect, 4 * n_scores, 256, most_rows(4 * n_scores))
 
         shift = np.abs(scaling.shift)
         self.residual_norms = np.zeros(objective.shape[1])  # of each column's terms in the gradient, as it is summed

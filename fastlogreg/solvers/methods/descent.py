@@ -24,6 +24,7 @@ APPROXIMATE_WOLFE = 0.9  # 1 - 2 * delta, in the approximate Wolfe conditions (H
 L1_ROUNDING = 1e-15  # of the value: the error in a difference of two L1 terms
 MIN_BACKTRACK, MAX_BACKTRACK = 0.05, 0.5  # safeguards on interpolation (Nocedal and Wright, section 3.5)
 PLAIN_BACKTRACKS = 2  # after these, a step that is still far too long is put down to an outlier
+COSTLY_EFFORT = 4  # in passes. After a rejected step, such an accumulator waits for a pass of its own.
 MAX_TRIALS = 30  # of one line search. Each at least halves the step, unless an outlier shortens it.
 LEAST_FRACTION = 1e-15  # 1 minus a rounded ratio says nothing below this
 CONVEXITY_SLACK = 1.001  # for rounding, in the test that a value lies above a tangent
@@ -115,15 +116,17 @@ def line_search(objective: Function, point: Point, proposal: Proposal, accumulat
         theta = point.theta + (proposal.step if length == 1 else length * proposal.step)
         if proposal.bounds:
             np.clip(theta, *proposal.bounds, out=theta)
-        trial = objective.evaluate(theta, accumulator)
+        deferred = bool(attempt and accumulator and accumulator.effort > COSTLY_EFFORT)
+        trial = objective.evaluate(theta, None if deferred else accumulator)
         move, l1_change = theta - point.theta, nonsmooth_value(theta) - nonsmooth_value(point.theta)
         start_slope, rise = float(np.vdot(point.grad, move)) + l1_change, trial.value - point.value
-        if rise <= ARMIJO * start_slope <= 0:
-            return trial
-        end_slope = float(np.vdot(trial.grad, move)) + l1_change
-        slack = L1_ROUNDING * point.value if l1_change else 0
-        if rise <= objective.value_noise(point) and end_slope <= slack - APPROXIMATE_WOLFE * start_slope:
-            return trial
+        accepted = rise <= ARMIJO * start_slope <= 0
+        if not accepted:
+            end_slope = float(np.vdot(trial.grad, move)) + l1_change
+            slack = L1_ROUNDING * point.value if l1_change else 0
+            accepted = rise <= objective.value_noise(point) and end_slope <= slack - APPROXIMATE_WOLFE * start_slope
+        if accepted:
+            return objective.evaluate(theta, accumulator) if deferred else trial
         length *= _backtrack(start_slope, rise, end_slope, attempt)
     return None
 

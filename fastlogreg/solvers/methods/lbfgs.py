@@ -7,14 +7,14 @@ edge stop exactly there. See Andrew and Gao (2007), "Scalable training of L1-reg
 import numpy as np
 
 from ...data import Array
+from ..curvature.correlation import SLOW_STEPS
 from ..curvature.preconditioner import MomentAccumulator, Preconditioner
 from ..curvature.secants import Secants
 from ..objective import Objective, Point
 from ..stopping import StoppingCriterion
 from .descent import Proposal
 
-OUTDATED = 1.25  # the curvature is measured again once the objective has fallen by this factor
-SLOW = 40  # or after this many steps, and from then on thoroughly
+OUTDATED = 1.25  # the curvature is measured again once the objective has fallen by this factor, or is slow
 
 
 class LBFGS:
@@ -34,9 +34,9 @@ class LBFGS:
     def accumulator(self, proposal: Proposal | None) -> MomentAccumulator | None:
         if proposal is None or self.previous is None:
             return None if self.informed else MomentAccumulator(self.objective)
-        outdated = self.age > SLOW or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
+        outdated = self.age > SLOW_STEPS or (self.age > 2 and OUTDATED * self.previous.value < self.measured_value)
         outdated = outdated or self.preconditioner.can_improve(self.n_steps)
-        return MomentAccumulator(self.objective, self.n_steps > SLOW) if outdated else None
+        return MomentAccumulator(self.objective, self.n_steps > SLOW_STEPS) if outdated else None
 
     def propose(self, point: Point, stopping: StoppingCriterion) -> Proposal:
         theta, preconditioner = point.theta, self.preconditioner

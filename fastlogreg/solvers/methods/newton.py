@@ -147,7 +147,9 @@ class Newton:
             return HessianAccumulator(objective, 1, None)
         if self.diagonal is not None and not (self.norms and self.norms.suits(self.diagonal)):
             self.norms = RowNorms(objective, self.diagonal)
-        return HessianAccumulator(objective, rows / objective.n_rows, self.norms)
+        # Without a penalty the Hessian must also show which columns are collinear.
+        rough = self.effort == 1 and not objective.penalty.free[:-1].any()
+        return HessianAccumulator(objective, rows / objective.n_rows, self.norms, rough)
 
     def _new_hessian_pays(self, gap: float) -> bool:
         """Whether it saves more passes than it costs, by the contractions predicted for the old one and the new."""

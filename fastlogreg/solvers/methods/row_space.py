@@ -19,11 +19,11 @@ from ...data.dataset import Meter
 from ...model import Scaling
 from ..costs import pass_work
 from ..curvature.cholesky import Cholesky
+from ..floats import SINGLE_RIDGE
 from ..objective import Objective
 from ..problem import Problem, Settings
 
 EVEN = 100  # float32 serves if no column weighs more than this many typical ones
-SINGLE_RIDGE = 1e-6  # of the diagonal: about the rounding of a Gram matrix in float32
 PASSES_A_DIGIT = 15  # what L-BFGS needs for each power of ten in the rows' squared norm over the penalty
 
 

@@ -15,6 +15,7 @@ from ..objective import Objective, Point
 
 FIRST_COLUMNS = 200  # fewer cost no less, next to the pass that checks them
 NEAR = 0.8  # a column with this much activation is likely to be needed soon
+MOST_COLUMNS = 0.6  # a larger share is not worth copying and checking, so all are taken
 SETTLED = 0.3  # with no more violators than this share of the columns in use, an exact solve is worth its cost
 STRETCH_SCORES = 8  # the models that one pass checks, times their classes: one panel of the kernels
 STRETCH_FALL = 0.4  # the least strength in a stretch, over the one before it; further on, a forecast is poor
@@ -54,7 +55,7 @@ def working_sets(
         ahead = strengths[: max(1, STRETCH_SCORES // base.shape[0])]
         ahead = ahead[: max(1, np.count_nonzero(ahead > STRETCH_FALL * reached))]
         columns, settled = _choose(base.times(ahead[-1]), trail[-1][1].theta, _forecast(trail, ahead[-1]), kept)
-        part = base.take_columns(columns)
+        part = base if len(columns) == base.n_columns else base.take_columns(columns)
         trials = solve(part, columns, ahead, settled)
         thetas = [_widened(trial.theta, columns, base.shape) for trial in trials]
         if len(trials) == 1 and not trials[0].radius:
@@ -90,6 +91,7 @@ def _choose(objective: Objective, theta: Array, grad: Array, kept: Array) -> tup
         candidates = candidates[np.argpartition(-activation[candidates], room)[:room]]
     chosen[candidates] = True
     chosen[0] |= not chosen.any()
+    chosen |= np.count_nonzero(chosen) > MOST_COLUMNS * len(chosen)
     return np.flatnonzero(chosen), n_violators <= SETTLED * n_chosen
 
 

@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Loops never allocate, so they need no reference counts. `contract` allows fused multiply-adds and
 # nothing else: NaN checks and the order of sums stay as written.
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-ELEMENTS = {"double": np.float64, "int64_t": np.int64}
+ELEMENTS = {"double": np.float64, "float": np.float32, "int64_t": np.int64}
 
 kernels: list[Callable[..., Any]] = []
 

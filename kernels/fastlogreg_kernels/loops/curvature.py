@@ -21,6 +21,7 @@ from .types import (
     PositionsOut,
     RealPointer,
     Reals,
+    SinglesOut,
     TableOut,
     Vector,
     VectorOut,
@@ -137,6 +138,36 @@ def gather_rows(
         store(at(max_squares, 0), j, d - j, largest)
     for k in range(count):
         tile[k, d] = roots[k] * inv_scale[d]
+
+
+@kernel
+def single_rows(
+    X: Matrix,
+    rows: Positions,
+    factor: Vector,
+    centre: Vector,
+    inv_scale: Vector,
+    out: SinglesOut,
+    max_squares: VectorOut,
+) -> None:
+    """Fill `out` with the scaled rows, each followed by the intercept's column and times its factor."""
+    d = X.shape[1]
+    step = X.strides[1] // X.itemsize
+    for k in range(rows.shape[0]):
+        x: RealPointer = row(X, rows[k])
+        coming: RealPointer = row(X, rows[min(k + 1, rows.shape[0] - 1)])
+        size: float = factor[k]
+        for j in range(0, min(d, 128), 8):
+            prefetch(coming, j * step)
+        for j in range(d if step == 1 else 0):  # apart, so that it is vectorised
+            value: float = (x[j] - centre[j]) * inv_scale[j]
+            out[k, j] = size * value
+            max_squares[j] = value * value if value * value > max_squares[j] else max_squares[j]
+        for j in range(0 if step == 1 else d):
+            value = (x[j * step] - centre[j]) * inv_scale[j]
+            out[k, j] = size * value
+            max_squares[j] = value * value if value * value > max_squares[j] else max_squares[j]
+        out[k, d] = size * inv_scale[d]
 
 
 @kernel

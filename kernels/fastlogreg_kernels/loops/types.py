@@ -25,6 +25,7 @@ Table = Annotated[Any, "const double[:, ::1]"]
 TableOut = Annotated[Any, "double[:, ::1]"]
 Positions = Annotated[Any, "const int64_t[::1]"]
 PositionsOut = Annotated[Any, "int64_t[::1]"]
+SinglesOut = Annotated[Any, "float[:, ::1]"]  # for products that need only float32
 
 # Pointers into those arrays.
 RealPointer = Annotated[Any, "const real*"]
