@@ -11,8 +11,9 @@ from .cholesky import Cholesky
 MAX_ROUNDS = 50  # of coordinate descent and exact solves. An unfinished step still goes downhill.
 LEAST_SWEEPS, UNKNOWNS_PER_SWEEP = 10, 16  # of coordinate descent in a round, which then costs about an exact solve
 EXACT_TOL, INEXACT_TOL = 1e-7, 1e-4  # at which coordinate descent stops: a sweep's part of the gain so far
+INEXACT_ROUND = 1e-2  # likewise for a whole round
 INEXACT_SOLVES = 3  # on ever fewer free coefficients, before coordinate descent takes over again
-UNKNOWNS_PER_UPDATE = 4  # once more have met a bound, a new factor of the rest is cheaper to solve with
+UNKNOWNS_PER_UPDATE = 2  # once more have met a bound, a new factor of the rest is cheaper to solve with
 RELATIVE_GAP = 1e-12  # of the step's squared length under the Hessian: what a solve with a ridge can reach
 GRADIENT_ROUNDING = 1e-14  # relative to its terms. Without it, a start at the optimum never counts as solved.
 
@@ -39,6 +40,7 @@ class NonsmoothQuadratic:
         affordable = 1 + int(CALL_WORK / DENSE_PRODUCT_WORK) // len(x) ** 2  # Ctrl-C must wait for a call
         sweeps = min(LEAST_SWEEPS + len(x) // UNKNOWNS_PER_SWEEP, affordable)
         for _ in range(MAX_ROUNDS):
+            before = self._value()
             converged = penalty.coordinate_descent(
                 self.hessian, self.grad, x, sweeps, EXACT_TOL if exact else INEXACT_TOL
             )
@@ -52,6 +54,8 @@ class NonsmoothQuadratic:
             # With a weak direction, the matrix has too few digits for further rounds to help.
             if not blocked and (self.weak or self._is_optimal()):
                 return True
+            if not exact and self._value() > before * (1 + INEXACT_ROUND):
+                break
         return False
 
     def finish_with(self, cholesky: Cholesky, free: Array) -> None:
@@ -62,6 +66,10 @@ class NonsmoothQuadratic:
         lower, upper = self.penalty.orthant(x, 0 * x)
         x[free] = _up_to_bound(x[free], self.start[free] - cholesky.solve(subgrad) - x[free], lower[free], upper[free])
 
+    def _value(self) -> float:
+        """Relative to the start's."""
+        return self.penalty.linear_change(self.start, (self.start_grad + self.grad) / 2, self.x)
+
     def _is_optimal(self) -> bool:
         x, step, diagonal = self.x, self.x - self.start, self.hessian.diagonal()
         subgrad, rounding = self.penalty.subgradient(x, self.grad), GRADIENT_ROUNDING**2 * diagonal @ (1 + x * x)
@@ -71,8 +79,10 @@ class NonsmoothQuadratic:
         """Take the common shift with the least L1 term. Where there is L2, the exact solves find it instead."""
         table = self.x.reshape(self.n_scores, -1)
         if (shift := self.by_column.best_shift(table) * (self.by_column.curvature == 0)).any():
-            table -= shift
-            self.grad -= self.hessian @ np.tile(shift, self.n_scores)
+            moved, change = (table - shift).reshape(-1), self.hessian @ np.tile(shift, self.n_scores)
+            if self.penalty.linear_change(self.x, self.grad - change / 2, moved) <= 0:  # a raised diagonal resists it
+                self.x[:] = moved
+                self.grad -= change
 
     def _solve_free(self) -> bool:
         """Step towards the minimum over the free coefficients. Returns whether a bound of their orthant blocked it."""
