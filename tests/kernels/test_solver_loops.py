@@ -130,3 +130,14 @@ def test_resampling_shuffles_each_row_in_as_often_as_it_is_due(rng):
     assert (np.abs(np.bincount(order, minlength=200) - visits) < 1).all()
     assert abs(np.corrcoef(order, np.arange(len(order)))[0, 1]) < 0.2
     assert compiled.resample(visits, 7, out[:10]) == 10
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_single_rows(rng, order):
+    X, rows, factor = rng.normal(size=(30, 21)).copy(order), rng.permutation(30)[:11], rng.random(11)
+    centre, inv_scale = np.append(rng.normal(size=21), 0), np.append(rng.random(21), 1)
+    out, max_squares = np.empty((11, 22), np.float32), np.zeros(22)
+    compiled.single_rows(X, rows, factor, centre, inv_scale, out, max_squares)
+    scaled = (np.column_stack([X[rows], np.ones(11)]) - centre) * inv_scale
+    assert_allclose(out, scaled * factor[:, None], 1e-6)
+    assert_allclose(max_squares[:-1], (scaled**2).max(axis=0)[:-1])

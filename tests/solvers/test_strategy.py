@@ -159,6 +159,12 @@ def test_more_columns_than_rows_are_solved_among_the_rows(ran, classes, raw):
     assert_optimal(model, X, y, weight=weight, offset=offset)
 
 
+def test_a_float32_gram_matrix_of_the_rows_is_close_enough():
+    model = fit(*(data := make_dense(400, 5000)))
+    assert model.n_passes_ < 8
+    assert_optimal(model, *data)
+
+
 def test_a_wide_path_shares_the_rows_gram_matrix():
     X, y = make_dense(150, 3000)
     path = logistic_path(X, y, Cs=np.geomspace(0.01, 100, 10), l1_ratio=0)

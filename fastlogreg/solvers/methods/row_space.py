@@ -11,7 +11,7 @@ from math import log10
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastlogreg_kernels.machine import BLOCK_WORK, DENSE_PRODUCT_WORK, THREAD_WORK
+from fastlogreg_kernels.machine import BLOCK_WORK, CALL_WORK, DENSE_PRODUCT_WORK, THREAD_WORK
 from fastlogreg_kernels.threads import map_shares
 
 from ...data import Array, Dense
@@ -19,11 +19,11 @@ from ...data.dataset import Meter
 from ...model import Scaling
 from ..costs import pass_work
 from ..curvature.cholesky import Cholesky
-from ..floats import SINGLE_RIDGE
 from ..objective import Objective
 from ..problem import Problem, Settings
 
 EVEN = 100  # float32 serves if no column weighs more than this many typical ones
+SINGLE_ROUNDING = 3e-7  # of the diagonal. A larger ridge would move the scores of rows that are fitted badly.
 PASSES_A_DIGIT = 15  # what L-BFGS needs for each power of ten in the rows' squared norm over the penalty
 
 
@@ -67,7 +67,7 @@ class RowSpace:
         variances = 1 / objective.penalty.curvature[:-1]
         top = variances.max()  # kept out of the products, so that they stay within the range of float32
         scaling = Scaling(centre, inv_scale * np.append(np.sqrt(variances / top), 0))
-        single = n * n * d * DENSE_PRODUCT_WORK > THREAD_WORK and top < EVEN * np.median(variances[:: 1 + d // 1000])
+        single = n * n * d * DENSE_PRODUCT_WORK > CALL_WORK and top < EVEN * np.median(variances[:: 1 + d // 1000])
 
         def add_up(shares: Iterator[slice]) -> Array:
             gram = np.zeros((n, n))
@@ -81,6 +81,6 @@ class RowSpace:
         data.meter.work += data.features.work
         n_threads = min(data.n_threads, 1 + d // (4 * n), 1 + data.features.work // THREAD_WORK)
         gram = top * np.sum(map_shares(add_up, d, max(2 * BLOCK_WORK // n, n), n_threads), axis=0)
-        gram.reshape(-1)[:: n + 1] *= 1 + SINGLE_RIDGE * single
+        gram.reshape(-1)[:: n + 1] *= 1 + SINGLE_ROUNDING * single
         gram.reshape(-1)[:: n + 1] += 1e-12 * gram.diagonal().mean() + 1e-100  # for a row that lies at the centre
         return gram
