@@ -257,8 +257,8 @@ class MultiLabelLogisticRegression(ExactClassifier):
     def _Cs(self, names: list[Any]) -> Array:
         given = self.C
         if hasattr(given, "keys"):  # a dict, or a pandas series
-            given = dict(given)
-            if unknown := [name for name in given if name not in names]:
+            given, known = dict(given), set(names)
+            if unknown := [name for name in given if name not in known]:
                 raise ValueError(f"C names {listed(unknown)}, but the targets are {listed(names)}.")
             given = [given.get(name, 1.0) for name in names]
         if np.ndim(given) and len(given) != len(names):
