@@ -127,7 +127,6 @@ def batch_loss(
     and corrected by the difference, in which the loss and the residuals are linear.
     """
     width = 1 if y.shape[0] == n_rows else classes
-    correction: float = 0.0
     labels: PointerOut = stack(MAX_BATCH)
     weights: PointerOut = stack(MAX_BATCH)
     for i in range(MAX_BATCH):
@@ -135,14 +134,19 @@ def batch_loss(
     for i in range(n):
         r, later = order[first + i], order[min(first + i + 2 * MAX_BATCH, order.shape[0] - 1)]
         prefetch(at(y, 0), later * width)
-        labels[i], weights[i] = y[r] if width == 1 else 0.0, 1.0
+        labels[i], weights[i] = y[r * width], 1.0
         if weight.shape[0]:
             prefetch(at(weight, 0), later)
             weights[i] = weight[r]
         for k in range(classes if offset.shape[0] else 0):
             z[k * MAX_BATCH + i] += offset[r * classes + k]
+    if width == 1:
+        return batch_residuals(z, classes, labels, weights)
+    correction: float = 0.0
+    for i in range(n):
+        labels[i] = 0.0
         for k in range(1, width):
-            correction += weights[i] * y[r * width + k] * (z[i] - z[k * MAX_BATCH + i])
+            correction += weights[i] * y[order[first + i] * width + k] * (z[i] - z[k * MAX_BATCH + i])
     loss: float = batch_residuals(z, classes, labels, weights)
     for k in range(1, width):
         for i in range(n):
