@@ -251,10 +251,6 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
             raise AttributeError("A model whose coef_ is set by hand also needs classes_, the sorted labels.")
         return np.asarray(self.classes_)
 
-    def _labels(self, y: Any, n: int) -> Array:
-        found, actual, _, _ = self._observed(y, None, None, n)
-        return found[actual.likeliest()]
-
     def _observed(self, y: Any, sample_weight: Any, trials: Any, n: int) -> Observed:
         """What to score against. The labels have the type that a fit to them would give `classes_`."""
         found, _, _, totals = observed = as_observed(y, sample_weight, trials, n)

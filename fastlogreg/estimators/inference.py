@@ -13,7 +13,7 @@ from fastlogreg_kernels.threads import thread_count
 from ..data import Array, Dataset
 from ..data.arguments import label_for, split_named
 from ..data.dataset import combine
-from ..data.inputs import Classes, as_dataset, as_offsets, as_weights
+from ..data.inputs import Classes, as_dataset, as_observed, as_offsets, as_weights
 from ..data.memory import MemoryDataset
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import is_dask
@@ -24,6 +24,7 @@ from ..data.tables.gaps import to_mean_filled
 from ..data.tables.table import as_frame, is_table, to_numpy
 from ..inference import likelihood
 from ..inference import profile as firth_profile
+from ..inference.dispersion import with_dispersion
 from ..inference.questions import quietly
 from ..inference.request import NAME_GROUPS, OTHER_DATA, FitRecord, Request, check_fit, check_totals
 from ..inference.rows import Rows
@@ -43,6 +44,7 @@ class InferenceMixin(LinearClassifier):
         y: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
+        trials: Any = None,
         *,
         weight_type: str | None = None,
         cov_type: str | None = None,
@@ -55,12 +57,13 @@ class InferenceMixin(LinearClassifier):
 
         Parameters
         ----------
-        X, y, sample_weight, offset
+        X, y, sample_weight, offset, trials
             As they were passed to `fit`. Other data are refused. Without `y`, `X` is the chunks of `fit_chunks`.
         weight_type : "frequency" or "sampling"
             What the weights mean. It is required if there are any.
-        cov_type : "classical", "HC0", "HC1", "cluster" or None
-            None means "cluster" with `groups`, "HC0" with sampling weights, and otherwise "classical".
+        cov_type : "classical", "quasi", "HC0", "HC1", "cluster" or None
+            None means "cluster" with `groups`, "HC0" with sampling weights, and otherwise "classical". "quasi"
+            multiplies the classical covariance by the dispersion.
         groups : array, str or None
             Each row's cluster, or the name of the column of X that holds it. Unless X is in memory, it must be a name.
         alpha : float
@@ -75,30 +78,33 @@ class InferenceMixin(LinearClassifier):
         if (record := getattr(self, "_record", None)) is None:
             raise ValueError("summary needs a model that was fitted to two classes or more, and not set by hand.")
         check_fit(record, self.converged_, self.coef_.shape)
-        groups = self._clusters(X, y, sample_weight, offset, groups)
+        groups = self._clusters(X, y, sample_weight, offset, trials, groups)
         request = Request.checked(
             cov_type, weight_type, groups, alpha, base_class, profile, self.classes_, record["firth"]
         )
-        data = self._fitted_data(X, y, sample_weight, offset)
+        data = self._fitted_data(X, y, sample_weight, offset, trials)
         request.check_data(data, record)
         method = firth_profile if record["firth"] else likelihood
         with quietly():
             estimate = method.estimate(data, to_mean_filled(self._params(), self._schema), record, request)
+            estimate = with_dispersion(estimate, data, request)
             # A copy, since a later fit must not change how the summary reads its input.
             return Summary(copy(self), estimate, self.term_names_.tolist(), self.classes_, record, request)
 
-    def _fitted_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset:
+    def _fitted_data(self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -> Dataset:
         """The input as a dataset, unless its classes or their totals are not those of the fit."""
-        data, classes = self._summary_data(X, y, sample_weight, offset)
+        data, classes = self._summary_data(X, y, sample_weight, offset, trials)
         if classes.tolist() != self.classes_.tolist():
             raise ValueError(OTHER_DATA.format(f"the classes are {classes.tolist()}, not {self.classes_.tolist()}"))
         check_totals(data, self._record)
         return data
 
-    def _summary_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Dataset, Array]:
+    def _summary_data(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any = None
+    ) -> tuple[Dataset, Array]:
         """The input as a dataset with the columns of the fit, and its classes."""
         n_threads = thread_count(self.n_threads)
-        if source := self._source(X, self._columns(), self._label(X, y), sample_weight, offset):
+        if source := self._source(X, self._columns(), self._label(X, y), sample_weight, offset, trials):
             data, classes = as_partitioned(
                 source, None, self.missing, lambda found: self._schema or found, n_threads, self.cache_size
             )
@@ -107,55 +113,58 @@ class InferenceMixin(LinearClassifier):
             return data, classes
         if (y := self._label(X, y)) is None:
             raise ValueError("summary needs y, unless X is chunks or a formula has a left side.")
-        X, y, sample_weight, offset = split_named(X, y=y, sample_weight=sample_weight, offset=offset)
-        return as_dataset(self._known_features(X, self._encoded), y, sample_weight, offset, None, n_threads)
+        X, y, sample_weight, offset, trials = split_named(X, **self._per_row(y, sample_weight, offset, trials))
+        features = self._known_features(X, self._encoded)
+        return as_dataset(features, y, sample_weight, offset, None, n_threads, trials=trials)
 
     def _label(self, X: Any, y: Any) -> Any:
         return y if _is_chunks(X) else label_for(self.formula, y)
 
-    def _source(self, X: Any, columns: list[Any] | None, y: Any, sample_weight: Any, offset: Any) -> Source | None:
+    def _source(
+        self, X: Any, columns: list[Any] | None, y: Any, sample_weight: Any, offset: Any, trials: Any
+    ) -> Source | None:
         """None if X is in memory."""
         n_threads = thread_count(self.n_threads)
         if is_query(X) or is_dask(X):
-            return source_of(X, columns, n_threads, y=y, sample_weight=sample_weight, offset=offset)
+            return source_of(X, columns, n_threads, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
         if not _is_chunks(X):
             return None
-        if any(value is not None for value in (y, sample_weight, offset)):
-            raise ValueError("X is chunks, which must hold y, and any weights and offsets, themselves.")
+        if any(value is not None for value in (y, sample_weight, offset, trials)):
+            raise ValueError("X is chunks, which must hold y, and any weights, offsets and trials, themselves.")
         return Chunks(X, n_threads)
 
-    def _clusters(self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any) -> Any:
+    def _clusters(self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any, groups: Any) -> Any:
         """`groups` as values or, if it names a column of partitions, as a `clusters.Scan`."""
         if not isinstance(groups, str):
             if is_dask(groups) or (groups is not None and is_query(X)):  # whose rows may come in any order
                 raise ValueError(NAME_GROUPS)
             return groups
         columns = list(dict.fromkeys([*(self._columns() or ()), groups]))
-        if (source := self._source(X, columns, self._label(X, y), sample_weight, offset)) is None:
+        if (source := self._source(X, columns, self._label(X, y), sample_weight, offset, trials)) is None:
             return _column(X, groups)
         return lambda task: _sum(source, partial(_with_clusters, task, self._for_workers(), groups))
 
-    def _rows(self, X: Any, sample_weight: Any, offset: Any) -> Rows:
+    def _rows(self, X: Any, sample_weight: Any, offset: Any, trials: Any = None) -> Rows:
         if is_query(X) or is_dask(X) or _is_chunks(X):
             raise ValueError("Figures for each row need X in memory. Pass one chunk or partition at a time.")
         self._check_offset(offset)
-        _, sample_weight, offset = split_named(X, sample_weight=sample_weight, offset=offset)
+        _, sample_weight, offset, trials = split_named(X, sample_weight=sample_weight, offset=offset, trials=trials)
         encode = partial(self._known_features, encoder=self._encoded)
         n = (features := encode(X)).shape[0]
-        weight, offset = as_weights(sample_weight, n), as_offsets(offset, n, len(self.classes_))
+        weight, offset = as_weights(sample_weight, n, trials), as_offsets(offset, n, len(self.classes_))
         return Rows(features, weight, offset, thread_count(self.n_threads), X, encode)
 
-    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any:
+    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any, trials: Any) -> Any:
         """The sum of the task's results over X, in memory or not. None if it has no rows."""
         if _is_chunks(X) and np.isscalar(offset) and not isinstance(offset, str):
-            source, common = self._source(X, None, None, sample_weight, None), offset
+            source, common = self._source(X, None, None, sample_weight, None, trials), offset
         else:
             # A source wants a y, so it gets one that is read anyway, or a constant.
             columns, common = self._columns(), None
             y = columns[0] if columns and is_query(X) else 0 if is_dask(X) else None
-            source = self._source(X, columns, y, sample_weight, offset)
+            source = self._source(X, columns, y, sample_weight, offset, trials)
         if source is None:
-            return task(self._rows(X, sample_weight, offset))
+            return task(self._rows(X, sample_weight, offset, trials))
         return _sum(source, partial(_on_rows, task, copy(self).set_params(n_threads=source.n_threads), common))
 
 
@@ -170,17 +179,18 @@ def _sum(source: Source, task: Callable[[Chunk], Any]) -> Any:
 
 def _on_rows(task: Callable[[Rows], Any], model: InferenceMixin, offset: Any, chunk: Chunk) -> Any:
     with np.errstate(all="ignore"):
-        return task(model._rows(chunk.X, chunk.sample_weight, chunk.offset if offset is None else offset))
+        return task(model._rows(chunk.X, chunk.sample_weight, chunk.offset if offset is None else offset, chunk.trials))
 
 
 def _with_clusters(task: Callable[[MemoryDataset, Any], Any], model: InferenceMixin, name: str, chunk: Chunk) -> Any:
     groups, rows = (
         _column(chunk.X, name),
-        model._rows(chunk.X, chunk.sample_weight, 0 if chunk.offset is None else chunk.offset),
+        model._rows(chunk.X, chunk.sample_weight, 0 if chunk.offset is None else chunk.offset, chunk.trials),
     )
-    # A label that is no class has no weight, so it may take any number.
-    codes = model.classes_.searchsorted(model._labels(chunk.y, len(groups))).clip(0, len(model.classes_) - 1)
-    encoded = Classes(model.classes_).encode(codes, rows.weight, rows.offset)
+    found, y, _, _ = as_observed(chunk.y, None, chunk.trials, len(groups))
+    labels = np.union1d(found, model.classes_)  # one that is no class has no weight
+    classes = Classes(labels, present=np.isin(labels, model.classes_))
+    encoded = classes.apply(y.placed(labels.searchsorted(found), len(labels)), rows.weight, rows.offset)
     with np.errstate(all="ignore"):
         return task(MemoryDataset(rows.features, *encoded, model._record["class_totals"], 1), groups)
 
@@ -198,5 +208,5 @@ def _is_chunks(X: Any) -> bool:
         return not (is_query(X) or in_memory)
     first = X[0] if X else ((), ())
     if isinstance(first, Mapping):
-        return {"X", "y"} <= first.keys() and np.ndim(first["y"]) > 0
-    return isinstance(first, list | tuple) and len(first) == 2 and np.ndim(first[1]) > 0
+        first = (first["X"], first["y"]) if {"X", "y"} <= first.keys() else ()
+    return isinstance(first, list | tuple) and len(first) == 2 and (is_table(first[0]) or np.ndim(first[1]) > 0)

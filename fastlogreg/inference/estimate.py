@@ -81,6 +81,13 @@ class Coefficients:
         return self.to_params(lines.reshape(rank, *self.theta.shape))
 
 
+class Counts(NamedTuple):
+    n_obs: float  # the rows that have trials, each as often as its weight says
+    log_orderings: float  # what the likelihood of counts has beyond that of their trials in one order
+    deviance: float
+    dispersion: float
+
+
 class Estimate(NamedTuple):
     coefficients: Coefficients
     n_rows: int
@@ -95,6 +102,7 @@ class Estimate(NamedTuple):
     likelihood_ratio: float | None = None  # the statistic, if it is not the plain one
     conf_int: Array | None = None  # if not Wald's; this and `p_value` are of the terms as `coef_` has them
     p_value: Array | None = None
+    counts: Counts | None = None
 
     @property
     def n_free(self) -> int:

@@ -123,7 +123,7 @@ def separating(objective: Objective, terms: rank.Terms, direction: Array) -> Arr
 def estimate(data: Dataset, params: Array, record: FitRecord, request: Request) -> Estimate:
     """One pass serves, unless the fit stopped short of the optimum or the classes are separated."""
     plain = Problem(data, Settings(0.0, fit_intercept=record["fit_intercept"])).objective(0.0)
-    power = 0 if request.cov_type in ("classical", "cluster") else 2 if request.weight_type == "sampling" else 1
+    power = 0 if request.cov_type not in ("HC0", "HC1") else 2 if request.weight_type == "sampling" else 1
     likelihood, separation = Likelihood(plain, [], power), record.get("separation")
     first = likelihood.evaluate(likelihood.to_theta(params))
     if not np.isfinite(first.value):
@@ -174,7 +174,7 @@ def _covariance(
     likelihood: Likelihood, theta: Array, sums: Sums, newton: ExactNewton, request: Request
 ) -> tuple[Array, int]:
     """Of the unknowns, and the number of clusters. Separated rows and terms count in no correction."""
-    if request.cov_type == "classical":
+    if request.cov_type in ("classical", "quasi"):  # the dispersion is applied later
         return newton.inverse, 0
     n, k = sums.total_weight if request.weight_type == "frequency" else sums.n_rows, len(newton.unknowns)
     if n <= k:

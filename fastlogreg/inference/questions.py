@@ -30,9 +30,9 @@ RESIDUAL = rules.one_of(["deviance", "pearson", "response"])
 class Model(Protocol):
     """How a summary reads more input. `InferenceMixin` documents each."""
 
-    def _fitted_data(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset: ...
+    def _fitted_data(self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -> Dataset: ...
     def _rows(self, X: Any, sample_weight: Any, offset: Any) -> Rows: ...
-    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any: ...
+    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any, trials: Any) -> Any: ...
 
 
 @contextmanager
@@ -80,7 +80,13 @@ class Questions:
 
     @quietly()
     def marginal_effects(
-        self, X: Any, sample_weight: Any = None, offset: Any = None, *, discrete: Collection[str] = ()
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        trials: Any = None,
+        discrete: Collection[str] = (),
     ) -> Figures:
         """Each term's `effect` on the probability, averaged over these rows, with `std_err`, `p_value` and `conf_int`.
 
@@ -91,7 +97,7 @@ class Questions:
         plan, order = effects.plan_for(fitted, [discrete] if isinstance(discrete, str) else discrete)
         if not plan:
             raise ValueError("The model has no column of numbers or levels, so it has no marginal effects.")
-        total, sums = self._sum_rows(partial(effects.summed_effects, fitted, plan), X, sample_weight, offset)
+        total, sums = self._sum_rows(partial(effects.summed_effects, fitted, plan), X, sample_weight, offset, trials)
         if not total:
             raise ValueError("Every sample weight is zero: at least one weight must be non-zero.")
         found = effects.average_effects(fitted, plan, total, sums, dict(zip(self.terms, self.marks, strict=True)))
@@ -144,60 +150,72 @@ class Questions:
         own, other = self._estimate.class_totals, nested._estimate.class_totals
         if self._labels() != nested._labels() or not np.allclose(own, other, rtol=1e-9, atol=0):
             raise ValueError("The two models were not fitted to the same rows, labels and weights.")
-        gain, df = self.log_likelihood - nested.log_likelihood, self._estimate.n_free - nested._estimate.n_free
+        gain = self._estimate.log_likelihood - nested._estimate.log_likelihood
+        df = self._estimate.n_free - nested._estimate.n_free
         if df <= 0:
             raise ValueError(
                 f"The nested model must have fewer parameters than this one's {self._estimate.n_free}, but has"
                 f" {nested._estimate.n_free}. Call compare on the larger model's summary."
             )
-        if gain < 1e-9 * self.log_likelihood:
+        if gain < 1e-9 * self._estimate.log_likelihood:
             raise ValueError("The smaller model has the higher likelihood, so it is not nested in this one.")
         return ChiSquare.of(max(2 * gain, 0), df)
 
     @quietly()
-    def drop1(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Figures:
+    def drop1(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, trials: Any = None
+    ) -> Figures:
         """Refit without each column in turn: the likelihood-ratio `statistic`, `df` and `p_value`, and the `aic`.
 
         The data are those that were passed to `summary`. Under a formula, a column goes with all the terms that read
         it, and each interaction is dropped in turn too.
         """
         self._check_likelihood()
-        fitted, data = self._estimate.coefficients, self._model._fitted_data(X, y, sample_weight, offset)
+        fitted, data = self._estimate.coefficients, self._model._fitted_data(X, y, sample_weight, offset, trials)
         self._check_loss(data, summed_loss(data, fitted.to_params(fitted.theta), fitted.directions))
         columns = droppable(fitted.schema, data.features.shape[1])
         log_likelihood, n_free = hypotheses.nested_fits(data, fitted, list(columns.values()))
         df = self._estimate.n_free - n_free
-        statistic = np.where(df > 0, np.maximum(2 * (self.log_likelihood - log_likelihood), 0), 0)
-        p_value, aic = np.where(df > 0, chdtrc(df, statistic), np.nan), 2 * (n_free - log_likelihood)
+        lost = self._estimate.log_likelihood - log_likelihood
+        statistic = np.where(df > 0, np.maximum(2 * lost, 0), 0)
+        p_value, aic = np.where(df > 0, chdtrc(df, statistic), np.nan), 2 * (n_free - self.log_likelihood + lost)
         return Figures({"column": list(columns)}, statistic=statistic, df=df, p_value=p_value, aic=aic)
 
     @quietly()
     def residuals(
-        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, kind: str = "deviance"
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+        kind: str = "deviance",
+        trials: Any = None,
     ) -> Array:
         """The "deviance", "pearson" or "response" residual of each row that was fitted.
 
         If multinomial, deviance residuals have no sign, and the other kinds have a column for each class.
         """
         RESIDUAL.check("kind", kind)
-        data = self._in_memory(X, y, sample_weight, offset)
+        data = self._in_memory(X, y, sample_weight, offset, trials)
         residuals, loss = rows.residuals(self._estimate.coefficients, data, kind)
         self._check_loss(data, loss)
         return residuals
 
     @quietly()
-    def influence(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Figures:
+    def influence(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, trials: Any = None
+    ) -> Figures:
         """The `leverage` and `cooks_distance` of each row that was fitted."""
-        data = self._in_memory(X, y, sample_weight, offset)
+        data = self._in_memory(X, y, sample_weight, offset, trials)
         figures, loss = rows.influence(self._estimate.coefficients, data)
         self._check_loss(data, loss)
         return Figures(_row_axis(X, len(data.y)), **figures)
 
     @quietly()
-    def variance_inflation(self, X: Any, sample_weight: Any = None) -> Figures:
+    def variance_inflation(self, X: Any, sample_weight: Any = None, trials: Any = None) -> Figures:
         """Each term's `vif`: 1 / (1 - R2) of its least-squares fit on the others. X may also be chunks or on Dask."""
         scaling, dropped = self._estimate.coefficients.scaling, self._estimate.coefficients.terms.dropped
-        gram = self._sum_rows(partial(_gram, scaling), X, sample_weight, 0)
+        gram = self._sum_rows(partial(_gram, scaling), X, sample_weight, 0, trials)
         kept = np.setdiff1d(np.flatnonzero(scaling.inv_scale), dropped)
         tied = rank.dependent(gram, rank.intercept_first(kept, len(gram)))  # in other rows than the fit's
         kept, vif = np.setdiff1d(kept, tied), np.full(len(gram), np.nan)
@@ -206,8 +224,8 @@ class Questions:
         vif[rank.null_vectors(gram, tied, kept).any(axis=0)] = np.inf
         return Figures({"term": self.terms[len(self.terms) - len(vif) + 1 :]}, vif=vif[:-1])
 
-    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any) -> Any:
-        if (sums := self._model._sum_rows(task, X, sample_weight, offset)) is None:
+    def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any, trials: Any) -> Any:
+        if (sums := self._model._sum_rows(task, X, sample_weight, offset, trials)) is None:
             raise ValueError("X has no rows.")
         return sums
 
@@ -221,20 +239,20 @@ class Questions:
     def _check_likelihood(self) -> None:
         if self.firth or self.cov_type != "classical" or rank.AT_BOUND in self.marks:
             raise ValueError(
-                "Likelihood ratios do not follow the chi-square law under robust or clustered errors, with a term at"
-                " its bound, or between Firth fits, whose penalties differ. Use joint_tests or contrast."
+                "Likelihood ratios do not follow the chi-square law under robust, clustered or quasi errors, with a"
+                " term at its bound, or between Firth fits, whose penalties differ. Use joint_tests or contrast."
             )
 
-    def _in_memory(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> MemoryDataset:
-        if not (data := self._model._fitted_data(X, y, sample_weight, offset).random_access):
+    def _in_memory(self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -> MemoryDataset:
+        if not (data := self._model._fitted_data(X, y, sample_weight, offset, trials).random_access):
             raise ValueError("Figures for each row need the data in memory, not in chunks or on Dask.")
         return data
 
     def _check_loss(self, data: Dataset, loss: float) -> None:
         if not np.isfinite(loss):
             refuse_non_finite(data.features)
-        if not abs(loss + self.log_likelihood) <= 1e-7 * loss:
-            raise ValueError(OTHER_DATA.format(f"the log-likelihood is {-loss:.10g}, not {self.log_likelihood:.10g}"))
+        if not abs(loss + (fitted := self._estimate.log_likelihood)) <= 1e-7 * loss:
+            raise ValueError(OTHER_DATA.format(f"the log-likelihood is {-loss:.10g}, not {fitted:.10g}"))
 
 
 def _row_axis(X: Any, n: int) -> dict[str, Sequence[Any]]:

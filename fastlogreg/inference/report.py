@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from html import escape
+from math import isfinite
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,6 +64,7 @@ def _heading(summary: "Summary") -> list[str]:
         f"{model} regression: {compared} against {name(summary.base_class)}",
         f"{summary.n_obs:,.12g} observations{weights}, {errors}",
         f"{figures}, McFadden's R2 {summary.mcfadden_r2:.4f}",
+        *[f"deviance {summary.deviance:.3f}, dispersion {summary.dispersion:.4g}"] * isfinite(summary.dispersion),
     ]
 
 

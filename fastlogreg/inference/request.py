@@ -13,12 +13,12 @@ MAX_UNKNOWNS = 5000  # the covariance matrix then takes 200 MB
 MAX_CLASSES = 100  # the Hessian costs a Gram matrix for each pair of classes
 PROFILE_WORK = 3e10  # rows times the cube of the terms, beyond which profiles take minutes
 
-COV_TYPE = rules.NONE | rules.one_of(["classical", "HC0", "HC1", "cluster"])
+COV_TYPE = rules.NONE | rules.one_of(["classical", "quasi", "HC0", "HC1", "cluster"])
 WEIGHT_TYPE = rules.NONE | rules.one_of(["frequency", "sampling"])
 ALPHA = rules.number("a number between 0 and 1", lambda value: 0 < value < 1)
 OTHER_DATA = (
-    "These are not the data that were fitted: {}. Pass summary the same X, y, sample_weight and offset as fit,"
-    " or fit again."
+    "These are not the data that were fitted: {}. Pass summary the same X, y, sample_weight, offset and trials as"
+    " fit, or fit again."
 )
 NAME_GROUPS = "Unless the data are in memory, X must be made of tables, and groups must name one of their columns."
 
@@ -118,8 +118,9 @@ class Request(NamedTuple):
             raise ValueError("Firth's method has no robust or clustered errors, and takes weights as frequencies.")
         if profile and not firth:
             raise ValueError("Profile intervals need a fit with firth=True. Leave profile out to get Wald's.")
-        if weight_type == "sampling" and cov_type == "classical":
-            raise ValueError('Classical errors are wrong under sampling weights. Leave cov_type out, or use "HC0".')
+        if weight_type == "sampling" and cov_type in ("classical", "quasi"):
+            kind = cov_type.capitalize()
+            raise ValueError(f'{kind} errors are wrong under sampling weights. Leave cov_type out, or use "HC0".')
         labels = classes.tolist()
         if base_class is not None and base_class not in (allowed := labels if len(labels) > 2 else labels[:1]):
             raise ValueError(f"base_class must be one of {allowed}, not {base_class!r}.")

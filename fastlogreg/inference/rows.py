@@ -10,7 +10,7 @@ from scipy.special import ndtri, xlogy
 from ..data import Array, Block, Features
 from ..data.inputs import refuse_non_finite
 from ..data.memory import MemoryDataset
-from ..model import Loss
+from ..model import Loss, Shares
 from .estimate import Coefficients
 from .limit import in_limit, offsets_for, ruled_out, scores_of
 
@@ -122,8 +122,10 @@ def residuals(fitted: Coefficients, data: MemoryDataset, kind: str) -> tuple[Arr
             variance = proba * (1 - proba) if loss.shift_invariant else proba[:, :1] * proba[:, 1:]
             own *= np.sqrt(np.where(variance > 0, block.weights()[:, None] / variance, 0))
         elif kind == "deviance":
-            deviances = 2 * block.weighted(_divergences(block, z))
+            deviances = 2 * block.weighted(divergences(block, z))
             own = np.copysign(np.sqrt(deviances)[:, None], 1 if loss.shift_invariant else own)
+        elif isinstance(block.y, Shares):  # in the units of y
+            own *= block.y.trials[:, None]
         out[rows] = own
         return block.add_loss_grad(params, np.zeros(params.shape, order="F"))
 
@@ -131,11 +133,11 @@ def residuals(fitted: Coefficients, data: MemoryDataset, kind: str) -> tuple[Arr
     return out[:, 0] if out.shape[1] == 1 else out, value
 
 
-def _divergences(block: Block, z: Array) -> Array:
+def divergences(block: Block, z: Array) -> Array:
     """Of each row's probabilities from its shares."""
     shares = block.y.shares(block.loss.n_classes)
-    divergences = -np.einsum("ik,ik->i", shares, block.loss.log_probabilities(z))
-    return np.maximum(divergences if shares.dtype == bool else divergences + xlogy(shares, shares).sum(axis=1), 0)
+    losses = -np.einsum("ik,ik->i", shares, block.loss.log_probabilities(z))
+    return np.maximum(losses if shares.dtype == bool else losses + xlogy(shares, shares).sum(axis=1), 0)
 
 
 def influence(fitted: Coefficients, data: MemoryDataset) -> tuple[dict[str, Array], float]:

@@ -11,7 +11,7 @@ from ..data.tables.schema import categorical_terms
 from ..parameters import COUNT
 from . import report
 from .columns import reference_levels
-from .estimate import Estimate
+from .estimate import Counts, Estimate
 from .figures import ChiSquare, as_frame, wald_figures
 from .hypotheses import joint_test
 from .questions import Model, Questions
@@ -42,6 +42,8 @@ class Summary(Questions):
     n_separated : int
         The rows that the separated terms predict exactly.
     log_likelihood, null_log_likelihood, penalised_log_likelihood, aic, bic, mcfadden_r2, n_obs : float
+    deviance, dispersion : float
+        The dispersion is Pearson's statistic over its degrees of freedom. Single labels give it only for "quasi".
     lr_test, wald_test : (statistic, df, p_value)
         That all terms but the intercept are zero. Terms that stand in for an intercept may add up to a constant.
     joint_tests : dict
@@ -51,6 +53,7 @@ class Summary(Questions):
     # For a summary that an earlier version stored.
     references: dict[str, str] = {}  # noqa: RUF012
     n_separated = 0
+    deviance = dispersion = np.nan
     _compared_with: Sequence[str] = ()
     _units: Array | float = 1.0
 
@@ -101,13 +104,18 @@ class Summary(Questions):
         self.odds_ratio_conf_int = np.exp(self.conf_int)
 
     def _describe_model(self, estimate: Estimate, record: FitRecord) -> None:
-        self.n_obs = float(record["class_totals"].sum() if self.weight_type == "frequency" else estimate.n_rows)
+        labels = Counts(record["class_totals"].sum(), 0.0, -2 * estimate.log_likelihood, np.nan)
+        n_obs, constant, deviance, self.dispersion = estimate.counts or labels
+        self.n_obs = float(n_obs if self.weight_type == "frequency" else estimate.n_rows)
         self.n_clusters, self.n_separated = estimate.n_clusters, estimate.n_separated
-        self.log_likelihood, self.null_log_likelihood = estimate.log_likelihood, estimate.null_log_likelihood
-        self.penalised_log_likelihood = estimate.penalised_log_likelihood
+        self.log_likelihood = estimate.log_likelihood + constant
+        self.null_log_likelihood = estimate.null_log_likelihood + constant
+        self.penalised_log_likelihood = estimate.penalised_log_likelihood + constant
         self.mcfadden_r2 = 1 - self.log_likelihood / self.null_log_likelihood
-        deviance = np.nan if self.weight_type == "sampling" else -2 * self.log_likelihood
-        self.aic, self.bic = deviance + 2 * estimate.n_free, deviance + np.log(self.n_obs) * estimate.n_free
+        self.deviance, misfit = (
+            (np.nan,) * 2 if self.weight_type == "sampling" else (deviance, -2 * self.log_likelihood)
+        )
+        self.aic, self.bic = misfit + 2 * estimate.n_free, misfit + np.log(self.n_obs) * estimate.n_free
         ratio = estimate.likelihood_ratio
         if self.cov_type != "classical" or AT_BOUND in self.marks:  # then it does not follow the chi-square law
             ratio = np.nan

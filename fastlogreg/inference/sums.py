@@ -9,6 +9,7 @@ import numpy as np
 from .. import solvers
 from ..data import Array, Block, Dataset
 from ..data.matrices.features import finish_grams, new_grams
+from ..model import Shares
 from ..solvers.curvature.hessian import Hessian, HessianAccumulator
 from ..solvers.objective import Objective
 
@@ -17,9 +18,14 @@ class Sums(NamedTuple):
     hessian: Hessian
     meat: Array | None  # the summed outer products of the rows' gradients, over theta.ravel()
     n_rows: int  # that have weight
-    total_weight: float
+    total_weight: float  # without the trials
     weighted: bool
     has_offset: bool
+
+
+def sample_weights(block: Block) -> Array:
+    """Each row's weight apart from its trials. A row with none has no weight."""
+    return block.weights() / np.maximum(block.y.trials, 1e-300) if isinstance(block.y, Shares) else block.weights()
 
 
 class InferenceAccumulator:
@@ -38,8 +44,9 @@ class InferenceAccumulator:
 
         def visit(block: Block, row_curvature: Array) -> tuple[Block, Array]:
             n_rows = np.count_nonzero(block.weight) if len(block.weight) else len(block.y)
-            total = block.weight.sum() if len(block.weight) else n_rows
-            counts[:] += np.array([n_rows, total, len(block.weight), len(block.offset)])
+            total = sample_weights(block).sum() if len(block.weight) else n_rows
+            weighted = (block.weights() != block.y.trials).any() if isinstance(block.y, Shares) else len(block.weight)
+            counts[:] += np.array([n_rows, total, weighted, len(block.offset)])
             if self.power:
                 self._add_meat(block, grams)
             return block, row_curvature
@@ -48,9 +55,12 @@ class InferenceAccumulator:
 
     def _add_meat(self, block: Block, grams: Array) -> None:
         errors = block.y.residuals(block.probabilities(self.params)).T
+        if isinstance(block.y, Shares):  # a row is one observation, whose trials need not be independent
+            errors = errors * block.y.trials
+        weights = sample_weights(block) ** self.power if len(block.weight) else 1
         max_squares = np.zeros(len(self.scaling.inv_scale))
         for pair, (a, b) in enumerate(self.pairs):
-            product = errors[a] * errors[b] * (block.weight**self.power if len(block.weight) else 1)
+            product = errors[a] * errors[b] * weights
             for gram, signed in zip(grams[pair :: len(self.pairs)], (product, -product), strict=True):
                 if len(rows := np.flatnonzero(signed > 0)):
                     block.features.add_gram(rows, signed[rows], self.scaling, gram, max_squares)
