@@ -1,12 +1,10 @@
-"""Seeded data shaped like public benchmarks, and readers of real sets. Each gives X and y."""
+"""Seeded data shaped like public benchmarks. Each gives X and y."""
 
-import runpy
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
-from sklearn.feature_extraction.text import TfidfTransformer
 
 ROOT = Path(__file__).parents[1]
 
@@ -89,23 +87,3 @@ def clicks(rng, n, d, fields):
     X = sp.csr_matrix((np.ones(index.size), index.ravel(), np.arange(n + 1) * fields), (n, d))
     X.sum_duplicates()
     return X, _labels(rng, X @ rng.standard_normal(d), 1.3, -2.0)
-
-
-def read_csv(path, label):
-    import pandas as pd
-
-    frame = pd.read_csv(path)
-    y = np.unique(frame.pop(label), return_inverse=True)[1]
-    return np.ascontiguousarray(pd.get_dummies(frame), np.float64), y
-
-
-def read_word_counts(path):
-    with np.load(path) as file:
-        counts = sp.csr_matrix((file["data"].astype(float), file["indices"], file["indptr"]), file["shape"])
-        return TfidfTransformer(sublinear_tf=True).fit_transform(counts), file["y"].astype(np.int64)
-
-
-def flights(step=1):
-    """Every `step`th row of the example's table."""
-    frame, late = runpy.run_path(str(ROOT / "examples" / "flights.py"))["load"]()
-    return frame[::step], late.to_numpy(int)[::step]

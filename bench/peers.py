@@ -64,7 +64,7 @@ def intelex(solver, p):
     return _sklearn_api(LogisticRegression, 1e5 if solver == "lbfgs" else 1, p, solver=solver, max_iter=MAX_ITER)
 
 
-def liblinear(dual, p):
+def liblinear(dual, p, threaded=False):
     from liblinear.liblinearutil import parameter, problem, train
 
     X, y = p.X, p.y
@@ -72,6 +72,7 @@ def liblinear(dual, p):
         return None
     data, d = problem(y.astype(float), sp.csr_matrix(X, dtype=float)), X.shape[1]
     flags = f"-q -c {p.C} -s {7 if dual else 6 if p.l1_ratio else 0}" + " -B 1 -R" * p.fit_intercept
+    flags += f" -m {thread_count(None)}" * threaded
 
     def fit(tol):
         model = train(data, parameter(f"{flags} -e {tol * (1000 if dual else 10)}"))
@@ -132,21 +133,59 @@ def adelie_path(p, penalties, threads=None):
     return lambda tol: grpnet(columns, glm.binomial(p.y.astype(X.dtype)), tol=tol, irls_tol=tol, **options)
 
 
+def _penalties(steps, p):
+    """Values of 1 / C, from near where the first coefficient leaves zero to the problem's."""
+    top = max(np.abs(p.X.T @ (p.y - p.y.mean())).max() / p.l1_ratio, 2 / p.C)
+    return np.geomspace(top, 1 / p.C, steps + 1)[1:]
+
+
 def adelie(steps, p, threads=None):
     """A path solver, walked down to the problem's penalty in `steps` steps."""
     if p.y.max() > 1 or not p.l1_ratio:
         return None
-    penalties = [1 / p.C]
-    if steps > 1:
-        top = max(np.abs(p.X.T @ (p.y - p.y.mean())).max() / p.l1_ratio, 2 / p.C)
-        penalties = np.geomspace(top, 1 / p.C, steps + 1)[1:]
-    solve = adelie_path(p, penalties, threads)
+    solve = adelie_path(p, _penalties(steps, p), threads)
 
     def fit(tol):
         state = solve(tol / 100)
         return state.betas[-1].toarray(), state.intercepts[-1]
 
     return fit
+
+
+def glmnet(steps, p):
+    """R's glmnet, through the glmstar package."""
+    from glmnet import LogNet
+    from glmnet.paths.fastnet import FastNetControl
+
+    if p.y.max() > 1 or not p.l1_ratio:
+        return None
+    X, path = _by_column(p.X.astype(float)), _penalties(steps, p) / len(p.y)
+
+    def fit(tol):
+        settings = {"standardize": False, "fit_intercept": p.fit_intercept, "control": FastNetControl(thresh=tol / 100)}
+        found = LogNet(lambda_values=path, alpha=p.l1_ratio, **settings).fit(X, p.y)
+        return found.coefs_[-1], found.intercepts_[-1]
+
+    return fit
+
+
+def cyanure(p):
+    from cyanure.estimators import LogisticRegression
+
+    if p.l1_ratio or p.rows or "bounds" in p.options:
+        return None
+    make = partial(LogisticRegression, lambda_1=1 / (p.C * len(p.y)), fit_intercept=p.fit_intercept, max_iter=MAX_ITER)
+
+    def fit(tol):
+        found = make(tol=tol, n_threads=thread_count(None), duality_gap_interval=5, safe=False).fit(p.X, p.y)
+        return found.coef_.T, found.intercept_ if p.fit_intercept else 0.0
+
+    return fit
+
+
+def widened(prepare, p):
+    """With float32 data made float64 for free, since most peers otherwise stop short of the optimum."""
+    return prepare(p._replace(X=p.X.astype(np.float64)))
 
 
 def scipy_lbfgs(p):
@@ -174,6 +213,7 @@ PEERS = {
     **{f"intelex-{s}": partial(intelex, s) for s in ("lbfgs", "newton-cg")},
     "liblinear": partial(liblinear, False),
     "liblinear-dual": partial(liblinear, True),
+    "liblinear-multicore": partial(liblinear, False, threaded=True),
     "snapml": partial(snapml, False),
     "snapml-dual": partial(snapml, True),
     "glum": glum,
@@ -181,7 +221,12 @@ PEERS = {
     "adelie": partial(adelie, 1),
     "adelie-path": partial(adelie, 5),
     "adelie-serial": partial(adelie, 1, threads=1),
+    "glmnet-path": partial(glmnet, 5),
+    "cyanure": cyanure,
     "scipy": scipy_lbfgs,
+}
+PEERS |= {
+    f"{name}-f64": partial(widened, PEERS[name]) for name in ("intelex-lbfgs", "sklearn-newton-cg", "adelie-path")
 }
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import logsumexp
 
-from .datasets import classes, clicks, dense, read_csv, read_word_counts, table, text
+from . import real_data
+from .datasets import classes, clicks, dense, table, text
+from .real_data import probe, read_csv
 
 GAP = 1e-6  # a fit counts once its objective is this close to the optimum, relatively
 MIN_ROWS = 1000  # scaling stops here, so that every class keeps some rows
@@ -66,12 +69,16 @@ class Problem(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    make: Callable  # to (X, y), from a generator, or from the path of `file` if there is one
+    make: Callable  # to (X, y), from a generator and a number of rows `n`, from the path of `file`, or from nothing
     leaders: dict[str, float]  # the fastest peers, each with the tolerance at which the search for its best starts
     C: float = 1.0
     l1_ratio: float = 0.0
     fit_intercept: bool = True
     file: str | None = None
+
+    @property
+    def generated(self):
+        return "n" in getattr(self.make, "keywords", ())
 
 
 class Source(NamedTuple):
@@ -103,8 +110,11 @@ class Source(NamedTuple):
 
     def problem(self, name):
         recipe = self.recipe(name)
-        X, y = recipe.make(self.folder / recipe.file) if recipe.file else self.draw(recipe.make)
-        if recipe.file and self.step > 1:
+        if recipe.generated:
+            X, y = self.draw(recipe.make)
+        else:
+            X, y = recipe.make(self.folder / recipe.file) if recipe.file else recipe.make()
+        if not recipe.generated and self.step > 1 and len(y) > MIN_ROWS:
             X, y = X[:: self.step].copy(), np.unique(y[:: self.step], return_inverse=True)[1]
         return Problem(X, y, {"C": recipe.C, "l1_ratio": recipe.l1_ratio, "fit_intercept": recipe.fit_intercept})
 
@@ -119,19 +129,48 @@ RECIPES = {
     ),
     "adult": Recipe(partial(read_csv, label="income"), {"glum": 3e-3}, file="adult.csv.gz"),
     "text": Recipe(partial(text, n=200_000, d=100_000), {"snapml": 1e-5, "snapml-dual": 1e-5}, 10.0, 0.0, False),
-    "clicks": Recipe(partial(clicks, n=600_000, d=2**20, fields=24), {"sklearn-newton-cg": 3e-5}, C=0.1),
+    "clicks": Recipe(partial(clicks, n=600_000, d=2**20, fields=24), {"cyanure": 1e-6}, C=0.1),
     "classes": Recipe(partial(classes, n=150_000, d=100, k=10), {"intelex-lbfgs": 3e-5}),
     "covertype": Recipe(
         partial(read_csv, label="Cover_Type"), {"intelex-lbfgs": 3e-6, "sklearn-saga": 3e-4}, file="covertype.csv.gz"
     ),
-    "newsgroups": Recipe(read_word_counts, {"sklearn-newton-cg": 3e-6}, C=10.0, file="newsgroups.npz"),
+    "newsgroups": Recipe(real_data.newsgroups_tf_idf, {"sklearn-newton-cg": 3e-6}, C=10.0, file="newsgroups.npz"),
     "tall-l1": Recipe(partial(dense, n=400_000, d=200, support=0.2), {"glum": 1e-3, "adelie-path": 1e-4}, 0.002, 1.0),
     "genes-l1": Recipe(
         partial(dense, n=1000, d=20_000, spread=4.0, support=0.002), {"skglm": 3e-5, "adelie-path": 1e-6}, 0.1, 1.0
     ),
     "text-l1": Recipe(partial(text, n=200_000, d=100_000), {"snapml": 1e-5, "liblinear": 1e-4}, 1.0, 1.0, False),
-    "text-enet": Recipe(partial(text, n=100_000, d=50_000), {"adelie": 1e-2}, 1.0, 0.5),
+    "text-enet": Recipe(partial(text, n=100_000, d=50_000), {"adelie": 1e-2, "glmnet-path": 1e-5}, 1.0, 0.5),
+    "counts": Recipe(real_data.newsgroups_counts, {"liblinear-multicore": 1e-6}, file="newsgroups.npz"),
+    "genes": Recipe(
+        partial(dense, n=1000, d=20_000, spread=4.0, support=0.002), {"intelex-lbfgs": 1e-6, "sklearn-newton-cg": 1e-6}
+    ),
+    "probe-2": Recipe(partial(probe, lambda word: "e" in word), {"intelex-lbfgs-f64": 1e-5}),
+    "probe-l1": Recipe(partial(probe, lambda word: "e" in word), {"adelie-path-f64": 1e-5}, 0.1, 1.0),
+    "probe-26": Recipe(partial(probe, itemgetter(0)), {"sklearn-newton-cg-f64": 1e-6}),
 }
+
+# Real data that no choice in the solvers has been tuned to. Keep it so: time them only on finished code.
+UNTUNED = {
+    "pixels": Recipe(real_data.pixels, {"glum": 1e-3, "sklearn-newton-cholesky": 1e-4}, C=1e-3),
+    "routes": Recipe(real_data.crossed_flights, {"liblinear-multicore": 1e-5, "cyanure": 1e-6}, C=0.1),
+    "digits": Recipe(
+        real_data.digits, {"sklearn-newton-cholesky": 1e-5, "sklearn-newton-cg": 1e-5, "intelex-lbfgs": 1e-6}
+    ),
+    "lengths": Recipe(
+        partial(probe, lambda word: len(word) > 6, "sentence-transformers/all-MiniLM-L6-v2"),
+        {"intelex-lbfgs-f64": 1e-5, "glum": 1e-3},
+        C=10.0,
+    ),
+    "golub": Recipe(
+        partial(read_csv, label="aml"),
+        {"intelex-lbfgs": 1e-6, "sklearn-lbfgs": 1e-8, "liblinear": 1e-6},
+        C=100.0,
+        file="golub.csv.gz",
+    ),
+    "source": Recipe(real_data.source_code, {"liblinear-multicore": 1e-6, "sklearn-newton-cg": 1e-7}, C=1e4),
+}
+RECIPES |= UNTUNED
 
 
 def _dense_recipe(name):

@@ -33,7 +33,7 @@ def main(source, names, peers, patience, out, update, redraw):
     if redraw:
         results = json.loads(redraw.read_text())
     else:
-        names = names or [name for name, recipe in RECIPES.items() if source.folder or not recipe.file]
+        names = names or [name for name, recipe in RECIPES.items() if source.folder or recipe.generated]
         results = _run(source, names, _chosen(peers), patience, out / "race.json", update)
     print(f"\n{race_report.table(results)}")
     race_report.publish(results, out)

@@ -4,6 +4,7 @@ import re
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from ..problems import UNTUNED
 from .race_rules import OURS
 
 BEGIN, END = "<!-- race: written by python -m bench race -->", "<!-- end of race -->"
@@ -33,7 +34,7 @@ def rows_of(results):
             entry["classes"] > 2 and f"{entry['classes']} classes",
             {0: "L2", 1: "L1"}.get(entry["l1_ratio"], "elastic net"),
         ]
-        yield Row(name, ", ".join(filter(None, traits)), peer, times.get(peer), ours)
+        yield Row(name + "*" * (name in UNTUNED), ", ".join(filter(None, traits)), peer, times.get(peer), ours)
 
 
 def table(results):
@@ -84,7 +85,11 @@ def _summary(rows):
     speedups = [row.speedup for row in rows if row.speedup]
     mean = f"Geometric mean {geometric_mean(speedups):.1f}x" if speedups else "No ratio"
     missed = ", ".join(row.name for row in rows if not row.ours)
-    return f"{mean} over {len(speedups)} of {len(rows)} problems" + f"; fastlogreg missed {missed}" * bool(missed)
+    untuned = [row.speedup for row in rows if row.speedup and row.name.endswith("*")]
+    apart = f", and {geometric_mean(untuned):.1f}x over the {len(untuned)} untuned (*)" if untuned else ""
+    return f"{mean} over {len(speedups)} of {len(rows)} problems{apart}" + f"; fastlogreg missed {missed}" * bool(
+        missed
+    )
 
 
 def _time(seconds):

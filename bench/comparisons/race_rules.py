@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
-from .. import datasets, problems
+from .. import datasets, real_data
 from ..peers import PEERS, TOLERANCES
 from ..problems import GAP
 
@@ -31,7 +31,7 @@ class Fit(NamedTuple):
 def race(name, problem, peers, starts, patience):
     """The problem's entry in the results: each entrant's best time to the optimum, or None if it missed."""
     X, y = problem.X, problem.y
-    notes = _notes_path(name, X, y)
+    notes = _notes_path(name, X, y, problem.options)
     known = json.loads(notes.read_text()) if notes.exists() else {"optimum": None, "tol": {}}
     enter = partial(_in_child, problem)
     fits = {OURS: enter(_ours, partial(_at_defaults, known["optimum"] is None), 10 * patience)}
@@ -57,10 +57,10 @@ def race(name, problem, peers, starts, patience):
     return about | {"optimum": optimum, "entrants": entrants}
 
 
-def _notes_path(name, X, y):
+def _notes_path(name, X, y, options):
     """Where the optimum and the tolerances are kept, until the data or the objective change."""
-    code = b"".join(Path(module.__file__).read_bytes() for module in (datasets, problems))
-    digest = hashlib.sha256(code + y.tobytes() + repr((X.shape, X[:9].sum())).encode())
+    code = b"".join(Path(module.__file__).read_bytes() for module in (datasets, real_data))
+    digest = hashlib.sha256(code + y.tobytes() + repr((X.shape, X[:9].sum(), options)).encode())
     return CACHE / f"{name.replace(':', '-')}-{digest.hexdigest()[:12]}.json"
 
 

@@ -13,9 +13,10 @@ from sklearn.metrics import log_loss
 
 from fastlogreg import LogisticRegression, SGDLogisticRegression
 
-from ..datasets import clicks, dense, flights, text
+from ..datasets import clicks, dense, text
 from ..measure import timed
 from ..problems import Problem
+from ..real_data import flights
 
 EPOCHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 PATIENCE = 0.5  # seconds, after which a fit is given no more epochs

@@ -9,10 +9,10 @@ from sklearn.metrics import log_loss
 
 from fastlogreg import LogisticRegression
 
-from ..datasets import flights
 from ..measure import peak_megabytes, timed
 from ..peers import glum_model, is_installed
 from ..problems import GAP, Problem
+from ..real_data import flights
 
 
 def make_table(rng, n, n_numbers, level_counts):

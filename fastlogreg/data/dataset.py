@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from fastlogreg_kernels.checks import NO_TABLE
-from fastlogreg_kernels.machine import SCORES_PER_BLOCK
+from fastlogreg_kernels.machine import GATHER_WORK, SCORES_PER_BLOCK, WIDE
 
 from ..model import Loss, Scaling, Target, loss_for
 from .matrices.features import Array, Features, Moments, Outline, Result, finish_grams, new_grams, padded
@@ -41,8 +41,12 @@ class Block(NamedTuple):
 
     def moves(self, params: Array) -> Array:
         """How far a step of `params` moves the scores, by row and by line."""
-        z = np.empty((len(self.y), len(params)))
-        self.features.scores(params, z)
+        z, features = np.empty((len(self.y), len(params))), self.features
+        if not features.skips_zeros and features.shape[1] >= WIDE:
+            used = np.flatnonzero(params[:, :-1].any(axis=0))
+            if 0 < len(used) * GATHER_WORK < features.shape[1]:
+                features, params = features.take_columns(used), np.asfortranarray(params[:, np.append(used, -1)])
+        features.scores(params, z)
         return z
 
     def scores(self, params: Array) -> Array:

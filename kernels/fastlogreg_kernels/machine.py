@@ -33,10 +33,12 @@ SECANT_WORK = 1e6  # unknowns times rows, beyond which the passes that BFGS upda
 PROGRAM_VALUES = 100_000  # in a square system of a linear program's constraints; beyond this it takes seconds
 EIGENVALUE_COLUMNS = 1000  # beyond this an eigendecomposition takes too long, and the trace bounds the largest
 SINGLE_COLUMNS = 160  # from here on, BLAS in float32 forms a Gram matrix faster than the fused kernel
+WIDE = 1000  # dense columns from which it pays to look for those that a model leaves out
 
 # Costs, as work
 ROW_WORK = 10  # of a row's loss and residual
 SPARSE_VALUE_WORK = 4  # of a stored value of a sparse matrix
 DENSE_PRODUCT_WORK = 0.05  # of one term of a Gram matrix
 SPARSE_PRODUCT_WORK = 2.0
+GATHER_WORK = 24  # of copying one value out of a long dense row
 READING = 8  # how many times dearer a pass over partitions is than one in memory
