@@ -16,6 +16,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from .datasets import ROOT
 
+GPT2 = "distilbert/distilgpt2"
 TECHNICAL_GROUPS = 1, 2, 3, 4, 5, 11, 12, 13, 14  # comp.* and sci.*
 
 
@@ -43,8 +44,8 @@ def newsgroups_counts(path):
     return counts, np.isin(y, TECHNICAL_GROUPS).astype(np.int64)
 
 
-def probe(label, model="distilbert/distilgpt2"):
-    """A language model's float32 embeddings of its words, and `label(word)`. Classes of under 20 words are left out."""
+def embeddings(model=GPT2):
+    """A language model's float32 embeddings of its tokens of two letters or more, and their spelling."""
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open
 
@@ -55,10 +56,16 @@ def probe(label, model="distilbert/distilgpt2"):
     rows, words = zip(
         *((row, word) for row, word in spelt if word.isascii() and word.isalpha() and word[1:]), strict=True
     )
+    return tensors.get_tensor(table)[list(rows)], words
+
+
+def probe(label, model=GPT2):
+    """To tell `label(word)` from its embedding. Classes of under 20 words are left out."""
+    X, words = embeddings(model)
     labels = np.array([label(word) for word in words])
     kinds, sizes = np.unique(labels, return_counts=True)
     common = np.isin(labels, kinds[sizes >= 20])
-    return tensors.get_tensor(table)[np.array(rows)[common]], np.unique(labels[common], return_inverse=True)[1]
+    return X[common], np.unique(labels[common], return_inverse=True)[1]
 
 
 def digits():
@@ -94,6 +101,7 @@ def flights(step=1):
 def crossed_flights():
     """The flights' carrier, month, hour, origin and destination, with every pair of them, all one-hot."""
     frame, late = flights()
+    frame = frame.assign(hour=frame["sched_dep_time"] // 100)
     codes = [frame[name].factorize()[0] for name in ("carrier", "month", "hour", "origin", "dest")]
     pairs = [1000 * first + second for k, first in enumerate(codes) for second in codes[:k]]
     return sp.csr_matrix(OneHotEncoder().fit_transform(np.column_stack(codes + pairs))), late

@@ -139,3 +139,11 @@ def test_running_out_of_iterations_is_reported():
         model = LogisticRegression(max_iter=1).fit(*load_breast_cancer(return_X_y=True))
     assert not model.converged_
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_huge_columns_or_weights_leak_no_numerical_error(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(900, 300)), rng.integers(2, size=900)
+    assert LogisticRegression(solver="lbfgs").fit(X * 1e30, y).converged_
+    assert LogisticRegression(solver="lbfgs").fit(X, y, np.full(900, 1e45)).converged_

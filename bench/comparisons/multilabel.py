@@ -1,12 +1,13 @@
 """Many targets, beside a loop of single fits and scikit-learn's OneVsRestClassifier.
 
-dense: which of 26 letters a token has, from its embedding. With --data it reads letters.npz (X, and Y of 0 and 1);
+dense: which of 26 letters a token has, from its embedding. With --data they are distilgpt2's;
 otherwise the data are generated in that shape. sparse: 20 topics of text; with --data, newsgroups.npz. peer: the dense
 job on a few targets, whose time is scaled to all. Each solver gets the loosest tolerance that brings it within 1e-6.
 """
 
 import time
 from functools import partial
+from string import ascii_lowercase
 
 import numpy as np
 from scipy.special import expit
@@ -15,7 +16,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from fastlogreg import LogisticRegression, MultiLabelLogisticRegression
 
-from .. import datasets
+from .. import datasets, real_data
 from ..measure import timed
 from ..problems import GAP, Problem
 
@@ -25,9 +26,9 @@ PEER_SECONDS = 15  # after which a solver gets no tighter tolerance
 
 
 def _letters(source):
-    if source.folder and (path := source.folder / "letters.npz").exists():
-        with np.load(path) as file:
-            return file["X"][:: source.step].copy(), file["Y"][:: source.step]
+    if source.folder:
+        X, words = (part[:: source.step] for part in real_data.embeddings())
+        return X.copy(), np.array([[letter in word for letter in ascii_lowercase] for word in words])
     rng = np.random.default_rng(source.seed)
     X = 0.12 * datasets.dense(rng, source.rows(46_000), 768, rank=200, dtype=np.float32)[0]
     z = X @ rng.standard_normal((768, 26))
@@ -47,7 +48,7 @@ def dense(source):
 
 def sparse(source):
     if source.folder:
-        X, y = (part[:: source.step] for part in datasets.read_word_counts(source.folder / "newsgroups.npz"))
+        X, y = (part[:: source.step] for part in real_data.newsgroups_tf_idf(source.folder / "newsgroups.npz"))
     else:
         X, y = datasets.topics(np.random.default_rng(source.seed), source.rows(40_000), 75_000, 20)
     _against_loop("sparse", X, y[:, None] == np.unique(y), 1.5, C=10.0)

@@ -17,6 +17,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
+import numpy as np
+
 Result = TypeVar("Result")
 
 MAX_THREADS = 1024
@@ -84,11 +86,11 @@ def _in_pool(task: Callable[[Iterator[slice]], Result], share: Iterator[slice]) 
         worker = _idle.pop()
     except IndexError:
         worker = Worker("fastlogreg")
-    context = shared_context.get()
+    context, errors = shared_context.get(), np.geterr()
 
     def call() -> Result:
         try:
-            with context:
+            with context, np.errstate(**errors):
                 return task(share)
         finally:
             _idle.append(worker)

@@ -141,7 +141,9 @@ class Newton:
     def _sampler(self, move: float) -> HessianAccumulator:
         """For a Hessian that is accurate enough, given how far the scores are moving."""
         objective = self.objective
-        per_column = inf if objective.data.costly_passes else max(LEAST_ROWS, ROWS_PER_SQUARED_MOVE / (move**2 + TINY))
+        per_column = (
+            inf if objective.data.costly_passes else max(LEAST_ROWS, ROWS_PER_SQUARED_MOVE / (move * move + TINY))
+        )
         rows = self.effort * min(self.rows, max(per_column * objective.shape[1], LEAST_COST * self.rows / self.cost))
         if (objective.n_rows - SAMPLED_ROW_COST * rows) * gram_work(objective) < LEAST_SAVING:
             return HessianAccumulator(objective, 1, None)
@@ -155,8 +157,10 @@ class Newton:
         """Whether it saves more passes than it costs, by the contractions predicted for the old one and the new."""
         size, n = self.objective.shape[1], self.objective.n_rows
         sampling = size * (self.model.hessian.thinning - 1) / n
-        old = min(sampling + DRIFT_CONTRACTION * self.rms_drift**2 + BEST_CONTRACTION, STAGNANT)
-        new = min(size * max(1 / self.rows - 1 / n, 0) + old * self.rms_move**2 + BEST_CONTRACTION, old)
+        old = min(
+            sampling + DRIFT_CONTRACTION * min(self.rms_drift, 1 / DRIFT_CONTRACTION) ** 2 + BEST_CONTRACTION, STAGNANT
+        )
+        new = min(size * max(1 / self.rows - 1 / n, 0) + old * min(self.rms_move, 1) ** 2 + BEST_CONTRACTION, old)
         if self.model.n_steps > OBSERVED_STEPS:
             old = min(max(old, self.contraction), STAGNANT)
         remaining = log(max(gap * old / (self.target + TINY), 1))

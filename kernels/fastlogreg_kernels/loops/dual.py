@@ -48,7 +48,7 @@ TINY = 1e-200
 
 
 @helper
-def coefficient(value: float, step: Pointer) -> float:
+def dual_coefficient(value: float, step: Pointer) -> float:
     return min(max(soft_threshold(value, step[STEP_THRESHOLD]) * step[STEP_LENGTH], step[STEP_LOWER]), step[STEP_UPPER])
 
 
@@ -58,7 +58,7 @@ def dual_score(values: RealPointer, columns: IntegerPointer, size: Index, sums: 
     odd: float = 0.0
     if steps.shape[0] > 1:
         for k in range(size):
-            even += values[k] * coefficient(sums[columns[k]], row(steps, columns[k]))
+            even += values[k] * dual_coefficient(sums[columns[k]], row(steps, columns[k]))
         return even
     threshold: float = steps[0, STEP_THRESHOLD]
     if threshold == 0.0:
@@ -76,7 +76,7 @@ def dual_coefficients(sums: Table, steps: Table, out: TableOut) -> None:
     for j in range(out.shape[0]):
         step: Pointer = row(steps, j if steps.shape[0] > 1 else 0)
         for c in range(out.shape[1]):
-            out[j, c] = coefficient(sums[j, c], step)
+            out[j, c] = dual_coefficient(sums[j, c], step)
 
 
 @kernel
