@@ -1,7 +1,7 @@
 """A proved bound on how far a point is from the optimum: the duality gap. docs/certificate.md derives it.
 
 The dual point is the rows' probabilities, corrected on a sample by one Newton step in the unknowns that the penalty
-cannot vouch for. The corrected gradient is then summed from the rows, so a poor sample or a poor solve can only loosen
+does not bound. The corrected gradient is then summed from the rows, so a poor sample or a poor solve can only loosen
 the bound.
 """
 
@@ -18,15 +18,22 @@ from ..data.dataset import most_rows, transposed_product
 from ..data.sampling import thin
 from ..model import Scaling
 from ..model.penalty import MANY_ACTIVE
-from .costs import NEWTON_UNKNOWNS, pass_work, system_work
-from .curvature.system import NewtonSystem, Probabilities, probabilities_at, tilted
+from .correction import FAR, TILT_LIMIT, Correction
+from .costs import NEWTON_UNKNOWNS, system_work
+from .curvature.hessian import UNIFORM_SHARE
+from .curvature.system import NewtonSystem, Probabilities, probabilities_at
 from .floats import TINY
 from .objective import EPSILON, Objective, Point
 
-TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
 SAMPLE_SHARE = 1 / 20  # of the rows; the bound is looser than the truth by about its inverse
 ROWS_PER_UNKNOWN = 8  # the fewest that make a sampled Hessian well conditioned
-FAR = 1e7  # a column's centre over its range, beyond which the rounding of its gradient can matter
+FEWEST_ROWS = 256  # a smaller sample saves nothing
+ATTEMPTS = 8  # at a bound, each with more unknowns or more rows
+LARGE_SAMPLE = 8  # a sample of over one row in this many gives way to all the rows
+NEGLIGIBLE = 0.1  # of the limit
+DROPPED = 0.01  # of the limit: the most probability that is set to zero. It adds at most twice that to the gap.
+SUM_ROUNDING = 1e-13  # of the objective, for a difference of two sums over the rows
+COUNTS = 4, 16, 64, 256, 1024  # of further unknowns, tried in turn. The first is always affordable.
 REFINEMENTS = 5  # of a solve, against the residual that the rows give
 
 
@@ -90,7 +97,7 @@ class _Search:
         size = self._sample_size(unknowns)
         sample: Dataset = data.some_rows(size)
         by_leverage = False
-        for _ in range(8):
+        for _ in range(ATTEMPTS):
             found, gaps, system = self._correct(sample, unknowns)
             if found.optimality <= self.limit:
                 return
@@ -101,10 +108,10 @@ class _Search:
                     sample, by_leverage = data.some_rows(size), False
             elif sample is data or (settled <= self.limit / 2 and found.optimality > 2 * self.limit):
                 return  # more rows cannot help the unknowns that are left out
-            elif self._affordable(unknowns, n) and (by_leverage or not data.random_access or 8 * size > n):
+            elif self._affordable(unknowns, n) and (by_leverage or not data.random_access or LARGE_SAMPLE * size > n):
                 sample = data
             elif data.random_access and not by_leverage:
-                while self._affordable(unknowns, 8 * size) and 8 * size < n:
+                while self._affordable(unknowns, LARGE_SAMPLE * size) and LARGE_SAMPLE * size < n:
                     size *= 2
                 sample, by_leverage = self._leverage_sample(2 * size, system), True
             else:
@@ -113,7 +120,7 @@ class _Search:
     def run_without_settled_pairs(self) -> None:
         """Start from probabilities whose smallest are zero. A column that lies only in such rows needs no step."""
         data, full, (theta, value) = self.objective.data, self.model, (self.point.theta, self.point.value)
-        level = min(0.01 * self.limit / data.total_weight, 0.01) / len(data.class_totals)
+        level = DROPPED * min(self.limit / data.total_weight, 1) / len(data.class_totals)
 
         def model(block: Block) -> Array:
             proba = full(block)
@@ -122,7 +129,8 @@ class _Search:
 
         raw = data.transposed_product(lambda block: block.residuals(model(block)), len(theta))
         grad = self.objective.scaled_gradient(raw) + self.objective.penalty.curvature * theta
-        search, dropped = _Search(self.objective, Point(theta, value, grad), 0.98 * self.limit, inf), 0.02 * self.limit
+        dropped = 2 * DROPPED * self.limit
+        search = _Search(self.objective, Point(theta, value, grad), self.limit - dropped, inf)
         search.model = model
         search.run()
         if (found := search.best).optimality + dropped < self.best.optimality:
@@ -153,59 +161,50 @@ class _Search:
             grad[:, -1] = 0
         loss = value - objective.penalty.value(theta)
         divergence = loss - entropy - np.vdot(grad, theta)
-        divergence = max(float(divergence), 0) + 1e-13 * value  # it is a difference of rounded sums
+        divergence = max(float(divergence), 0) + SUM_ROUNDING * value
         _, gap, optimality = self._gaps(grad + objective.penalty.curvature * theta)
         self._keep(Certificate(divergence + gap, divergence + optimality, divergence, True))
 
     def _correct(self, sample: Dataset, unknowns: Array) -> tuple[Certificate, Array, NewtonSystem]:
         """The bound from a Newton step in `unknowns` on these rows, with each unknown's gap there."""
-        objective, theta, penalty = self.objective.with_data(sample), self.point.theta, self.objective.penalty
-        system = NewtonSystem(objective, self.model, unknowns)
-        # What is left of a constraint within the rounding of the gradient's own sum counts as zero.
-        n = self.objective.n_rows
-        noise = EPSILON * (n + 32) * (n / objective.n_rows) ** 0.5 * system.residual_norms
-        best = system.proximal_point(theta, self.point.grad)
-        moving = unknowns & penalty.is_interior(best)
-        weak = system.factor(moving, self.budget / pass_work(self.objective)) <= 1e3 * noise
-        step = (best - theta) * ~moving
-        step += system.solve(
-            -self.point.grad - system.gram_product(step) - penalty.nonsmooth_gradient(best), 0.1 * noise
+        correction = Correction(self.objective, sample, self.point, self.model, unknowns, self.budget)
+        gaps, gap, optimality = self._refine(correction)
+        hidden, divergence = correction.hidden_gain(), correction.divergence
+        attained = (
+            gap + hidden < inf and not correction.cut and not (correction.weak & self.objective.penalty.free).any()
         )
-        # A column far from zero has much rounding, which must not excuse it if the sample never saw it vary.
-        parts, seen = [step], unknowns & ((system.curvature > 0) | (self.shift < 2) | (sample is self.objective.data))
-        for attempt in range(REFINEMENTS + 1):
-            change, divergence, cut = tilted(objective, self.model, np.array([parts]), TILT_LIMIT)
-            grad = self.point.grad + change[0]
-            residual = penalty.subgradient(best, grad + penalty.curvature * step)
-            met = seen & (np.abs(residual) <= noise)
-            gaps, gap, optimality = self._gaps(grad - residual * met)
-            needless = not gaps[moving & ~met].sum() > 0.1 * max(self.limit, divergence)
-            if needless or attempt == REFINEMENTS:
-                break
-            if cut and attempt == 1:  # what was cut cannot be made up, so settle the unknowns that have no other bound
-                if gap < inf or not (moving & ~penalty.free).any():
-                    break
-                system.factor(moving := moving & penalty.free)
-            parts.append(system.solve(-residual, 0.1 * noise, measured=not attempt))
-            step = step + parts[-1]
-        # Far from zero, the gradient's rounding can hide a real gain, so it counts towards the gap.
-        far = unknowns & (self.shift > FAR)
-        hidden = float(((4 * noise / n**0.5) ** 2 / (2 * system.diagonal))[far].sum()) if far.any() else 0.0
-        gap, optimality = gap + hidden, optimality + hidden
-        attained = gap < inf and not cut and not (weak & penalty.free).any()
         share = sample.total_weight / self.objective.data.total_weight
-        newton = share * step if gap == inf or share * divergence > self.limit or share == 1 else None
-        columns = weak.any(axis=0) & (system.matrix is not None)
-        found = Certificate(divergence + gap, divergence + optimality, divergence, attained, newton, columns)
+        newton = (
+            share * correction.step if gap + hidden == inf or share * divergence > self.limit or share == 1 else None
+        )
+        columns = correction.weak.any(axis=0) & (correction.system.matrix is not None)
+        found = Certificate(
+            divergence + hidden + gap, divergence + hidden + optimality, divergence, attained, newton, columns
+        )
         self._keep(found)
-        return found, gaps, system
+        return found, gaps, correction.system
+
+    def _refine(self, correction: Correction) -> tuple[Array, float, float]:
+        """Iterative refinement, until the residual no longer matters. Returns the `_gaps` at the end."""
+        free = self.objective.penalty.free
+        for attempt in range(REFINEMENTS + 1):
+            grad, unmet = correction.measure()
+            gaps, gap, optimality = self._gaps(grad)
+            if attempt == REFINEMENTS or not gaps[unmet].sum() > NEGLIGIBLE * max(self.limit, correction.divergence):
+                break
+            if correction.cut and attempt == 1:  # that cannot be made up, so solve for those with no other bound
+                if gap < inf or not (correction.moving & ~free).any():
+                    break
+                correction.restrict(free)
+            correction.refine()
+        return gaps, gap, optimality
 
     def _keep(self, found: Certificate) -> None:
         best = found if found.optimality < self.best.optimality else self.best
         self.best = best._replace(step=found.step, weak=found.weak)
 
     def _gaps(self, grad: Array) -> tuple[Array, float, float]:
-        """At a dual point with this gradient: each unknown's part of the criterion, then the gap and the criterion."""
+        """At a dual point with this gradient: each unknown's part of the optimality, then the gap and that."""
         theta, penalty, out = self.point.theta, self.objective.penalty, np.empty(grad.shape)
         gap = penalty.duality_gaps(theta, grad, self.point.value, out) if np.isfinite(grad.sum()) else inf
         if not self.by_kkt or gap == inf:
@@ -217,24 +216,24 @@ class _Search:
     def _widened(self, unknowns: Array, gaps: Array) -> Array:
         """With the unknowns added whose own gaps would pass the limit, as far as the budget allows."""
         rest = np.where(unknowns, 0, gaps)
-        if rest.sum() <= 0.9 * self.limit:
+        if rest.sum() <= (1 - NEGLIGIBLE) * self.limit:
             return unknowns
-        if self._affordable(everything := unknowns | self.interior | (rest > 0.1 * self.limit / rest.size)):
+        if self._affordable(everything := unknowns | self.interior | (rest > NEGLIGIBLE * self.limit / rest.size)):
             return everything
         room = min(NEWTON_UNKNOWNS, rest.size - 1)
         largest = np.argpartition(-rest, room, axis=None)[:room]
         largest, wider = largest[np.argsort(-rest.take(largest))], unknowns
-        for count in (4, 16, 64, 256, 1024, room):
+        for count in (*COUNTS, room):
             more = unknowns.copy()
             more.put(largest[:count], True)
-            if rest[~wider].sum() <= self.limit / 4 or (count > 4 and not self._affordable(more)):
+            if rest[~wider].sum() <= self.limit / 4 or (count > COUNTS[0] and not self._affordable(more)):
                 break
             wider = more
         return unknowns | (wider & (rest > 0)) if rest[~wider].sum() <= self.limit else unknowns
 
     def _sample_size(self, unknowns: Array) -> int:
         """A share of the rows, or fewer if those would cost much."""
-        fewest = 256 + ROWS_PER_UNKNOWN * int(np.count_nonzero(unknowns))
+        fewest = FEWEST_ROWS + ROWS_PER_UNKNOWN * int(np.count_nonzero(unknowns))
         size = max(fewest, int(SAMPLE_SHARE * self.objective.n_rows))
         while size > 2 * fewest and not self._affordable(unknowns, 4 * size):
             size //= 2
@@ -258,7 +257,7 @@ class _Search:
                 proba = model(block)
                 curvature = block.weighted((proba * (1 - proba) + EPSILON * proba) @ rarity)
                 leverage = np.fmin(curvature * block.features.squared_row_norms(scaling), 1)
-                drawn = thin(leverage, leverage[:0], share * len(proba), 0.25, block.start)[0]
+                drawn = thin(leverage, leverage[:0], share * len(proba), UNIFORM_SHARE, block.start)[0]
                 rows.append(block.start + np.union1d(drawn, np.flatnonzero(leverage == 1)))
             return rows
 

@@ -1,15 +1,15 @@
 """Which method to run, where to start it, and when it may stop."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastlogreg_kernels.machine import ITERATION_WORK
+from fastlogreg_kernels.machine import ITERATION_WORK, ROW_WORK
 
-from ..data import Array, Dataset
-from .costs import NEWTON_UNKNOWNS, hessian_rows, newton_cost, pass_work
-from .curvature.hessian import HessianAccumulator
+from ..data import Array
+from .costs import NEWTON_UNKNOWNS, newton_cost, pass_work
 from .methods import row_space, sdca
 from .methods.descent import descend
 from .methods.gd import GradientDescent
@@ -17,26 +17,34 @@ from .methods.lbfgs import LBFGS
 from .methods.newton import Newton
 from .methods.working_set import Trial, working_sets
 from .objective import Objective
+from .pilot import pilot_start
 from .solution import Solution, Start, State, Status
 from .stopping import DEFAULT_TOL, History, StoppingCriterion
 
 Minimizer = Callable[[Objective, Any, StoppingCriterion, History, str], Solution]
 
-FEW_UNKNOWNS = 1000  # up to here the gap is also limited in absolute terms
+FEW_UNKNOWNS = 1000  # up to here the gap is also limited in absolute terms:
+PENALISED_GAP, UNPENALISED_GAP = 0.02, 1e-6  # of the log-likelihood. The first is 0.2 standard errors.
+POLISH_WORK, POLISH_UNKNOWNS = 500_000, 250  # up to both, full precision costs under a millisecond more
+POLISH_TOL = 100 * DEFAULT_TOL  # a user who asks for less does not want it
 EASY_PASSES = 25  # what L-BFGS needs when all goes well
+SET_UP_ITERATIONS = 100  # the Python that L-BFGS and its preconditioner cost beside their passes
+# Factors on what L-BFGS needs under L1 or bounds. They slow it on dense columns, and slow Newton more on sparse ones.
+NONSMOOTH_DENSE, NONSMOOTH_SPARSE, SPARSE_DENSITY = 5, 0.5, 0.2
+WORKING_SET_COLUMNS = 100  # fewer are hardly more than a first working set
+DUAL_REFUSALS = 3  # after which dual ascent gives way to a method that the certificate can correct
+REFUSED_EFFORT = 4  # times the rows, for a Hessian that replaces one whose result was refused
 LBFGS_STEPS = 500  # the steps that L-BFGS gets when it is asked for, before Newton's method may take over
 ROUGH_STEPS = 100  # after so many iterations on working sets, every solve is exact
-SAMPLE_RATIO = 16  # of all rows to those of the pilot fit
-PRIOR = 1.0  # the precision of a scaled coefficient, shared among the classes
 
 
 def default_stopping(objective: Objective, tol: float, max_iter: int) -> StoppingCriterion:
     absolute = np.inf
     if objective.shape[0] * objective.n_columns <= FEW_UNKNOWNS:
-        absolute = (1e-6 if objective.penalty.absent else 0.02) * max(1, tol / DEFAULT_TOL)
-    values = objective.n_rows * (objective.data.features.row_size + 10)
-    small = objective.shape[0] * values <= 500_000 and objective.size <= 250
-    return StoppingCriterion(tol, absolute, small and tol <= 100 * DEFAULT_TOL, max_iter)
+        absolute = (UNPENALISED_GAP if objective.penalty.absent else PENALISED_GAP) * max(1, tol / DEFAULT_TOL)
+    values = objective.n_rows * (objective.data.features.row_size + ROW_WORK)
+    small = objective.shape[0] * values <= POLISH_WORK and objective.size <= POLISH_UNKNOWNS
+    return StoppingCriterion(tol, absolute, small and tol <= POLISH_TOL, max_iter)
 
 
 def check_solver(objective: Objective, solver: str) -> None:
@@ -64,10 +72,12 @@ def minimize(
         if solution:
             return solution
     if objective.data.costly_passes and start is None:
-        start = _start_from_sample(objective, solver)
-    if large and objective.n_columns > 100 and objective.penalty.sparsifying.any():
+        start = pilot_start(objective, partial(minimize, solver=solver))
+    if large and objective.n_columns > WORKING_SET_COLUMNS and objective.penalty.sparsifying.any():
         return _on_working_sets(objective, start or Start(objective.null_theta()), stopping, history, solver)
-    return descend_from(objective, start or _start_from_sample(objective, solver), stopping, history, solver)
+    return descend_from(
+        objective, start or pilot_start(objective, partial(minimize, solver=solver)), stopping, history, solver
+    )
 
 
 def _try_dual_ascent(
@@ -77,7 +87,7 @@ def _try_dual_ascent(
     if not ascent.promising:
         return None, None
     solution = ascent.solve(stopping, history, patient=False)
-    if stopping.exhausted(history) or (solution.status is Status.CONVERGED and stopping.refusals < 3):
+    if stopping.exhausted(history) or (solution.status is Status.CONVERGED and stopping.refusals < DUAL_REFUSALS):
         return solution, None
     point = ascent.objective.evaluate(solution.theta)
     value, gap = history[-1]
@@ -131,11 +141,7 @@ def descend_from(
         if start.state.row_space or (not warm and row_space.pays(objective)):
             return _in_row_space(objective, start, stopping, history)
     cost = 0 if stopping.polish else newton_cost(objective)
-    # Kinks slow L-BFGS badly on dense, correlated columns. On sparse ones they slow Newton's subproblem more.
-    mostly_zeros = objective.data.features.row_size < 0.2 * objective.n_columns
-    setting_up = 100 / objective.shape[0] * ITERATION_WORK / (pass_work(objective) + 2 * ITERATION_WORK)
-    easy = EASY_PASSES + setting_up
-    costly = cost > easy * (1 if objective.penalty.smooth else 0.5 if mostly_zeros else 5)
+    costly = cost > _lbfgs_iterations(objective)
     if cost == np.inf or solver == "lbfgs" or (solver == "auto" and costly and start.state.hessian is None):
         # L-BFGS may need a few dozen passes or thousands. Let it spend what Newton's method would.
         lbfgs, budget = LBFGS(objective, start.state.lbfgs), max(cost, LBFGS_STEPS * (solver == "lbfgs"))
@@ -144,40 +150,17 @@ def descend_from(
         if not unfinished or stopping.exhausted(history) or cost == np.inf:
             return solution._replace(state=State(lbfgs=lbfgs))
         start = Start(solution.theta)
-    newton = Newton(objective, start, 4 * stopping.effort if stopping.refusals and not start.state.hessian else 1)
+    newton = Newton(
+        objective, start, REFUSED_EFFORT * stopping.effort if stopping.refusals and not start.state.hessian else 1
+    )
     solution = descend(objective, newton, start, stopping, history)
     return solution if solution.status is Status.NOT_FINITE else solution._replace(state=State(newton.model.hessian))
 
 
-def _start_from_sample(objective: Objective, solver: str) -> Start:
-    """Fit a sample of the rows first, if it can hold enough of them to be worth it."""
-    data, resident = objective.data, objective.data.resident
-    size = len(resident.y) // (1 if data.costly_passes else SAMPLE_RATIO)
-    if data.features.work < 5 * ITERATION_WORK or size < 500:
-        return Start(objective.null_theta())
-    # A partitioned sample holds rare classes at more than their share.
-    counts = resident.y.totals(resident.weight[:0], data.loss.n_classes) if data.costly_passes else data.class_totals
-    informative = size * (1 - counts.max() / counts.sum())
-    if informative < 2 * objective.size or not (sample := data.sample(size)).class_totals.all():
-        return Start(objective.null_theta())
-    row_weight = data.total_weight / size
-    smaller = objective.with_data(sample)
-    smaller = smaller.with_penalty(smaller.penalty.plus_ridge(row_weight * _weak_prior(objective, sample)))
-    # The sample's own optimum is half a row's weight from the true one for each unknown, so go little closer.
-    stopping, history = StoppingCriterion(1.0, 0.2 * objective.size * row_weight, max_iter=30), History()
-    theta, _, (hessian, *_), *_ = minimize(smaller, None, stopping, history, solver)
-    if hessian is None or data.costly_passes:  # the first pass then brings a better one
-        return Start(theta)
-    if objective.size * row_weight < 0.02 * history[-1][0]:  # so close that one good Hessian can serve to the end
-        share = min(hessian_rows(objective) / smaller.n_rows, 1)
-        hessian = smaller.evaluate(theta, HessianAccumulator(smaller, share, None)).statistics
-    thinning = hessian.thinning * objective.n_rows / smaller.n_rows
-    return Start(theta, State(hessian._replace(theta=None, thinning=thinning)))
-
-
-def _weak_prior(objective: Objective, sample: Dataset) -> Array:
-    """An L2 penalty, in rows, that keeps a column that the sample barely sees from running away."""
-    prior, rare = np.full(objective.n_columns, PRIOR / objective.shape[0]), objective.scaling.inv_scale[:-1] == 1
-    if rare.any():  # the scaling's few rows missed these columns, so their values may be of any size
-        prior[rare] *= np.maximum(sample.moments(objective.scaling).max_squares[rare], 1)
-    return np.append(prior, 0)
+def _lbfgs_iterations(objective: Objective) -> float:
+    """What it can be expected to cost."""
+    setting_up = SET_UP_ITERATIONS / objective.shape[0] * ITERATION_WORK / (pass_work(objective) + 2 * ITERATION_WORK)
+    sparse = objective.data.features.row_size < SPARSE_DENSITY * objective.n_columns
+    return (EASY_PASSES + setting_up) * (
+        1 if objective.penalty.smooth else NONSMOOTH_SPARSE if sparse else NONSMOOTH_DENSE
+    )

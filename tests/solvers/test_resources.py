@@ -191,4 +191,4 @@ def test_sparse_data_are_copied_at_most_once(options, monkeypatch):
 
 def test_many_classes_need_no_table_of_rows_by_classes():
     X, y = make_dense(60_000, 12, 100, spread=1)
-    assert peak_bytes(X, y, tol=1e-3) < 0.6 * 8 * len(y) * 100
+    assert peak_bytes(X, y, tol=1e-3) < 0.5 * 8 * len(y) * 100

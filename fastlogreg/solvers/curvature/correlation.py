@@ -1,7 +1,7 @@
-"""How columns move together, estimated once from a sample of rows, in a form that is cheap to invert.
+"""How columns move together, estimated from a sample of rows, in a form that is cheap to invert.
 
 Both forms solve with R = correlation * share + diag(1 - share), where `share` is the part of each column's
-curvature that comes from the data rather than from the penalty. Neither grows with the square of the columns.
+curvature that comes from the data rather than from the penalty.
 """
 
 from collections import deque
@@ -11,7 +11,7 @@ from enum import IntEnum
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastlogreg_kernels.machine import DENSE_PRODUCT_WORK
+from fastlogreg_kernels.machine import DENSE_PRODUCT_WORK, FACTOR_WORK, SINGLE_SHARE
 
 from ...data import Array, Block, MemoryDataset
 from ...data.dataset import combine
@@ -29,8 +29,13 @@ FIRST_PASSES = 12  # what the full matrix may cost at the start. It saves about 
 CHEAP_PASSES = 3  # and in float64
 SLOW_STEPS = 40  # after which L-BFGS is taken to need better curvature
 MATCHED = 1.5  # the most by which a spread is moved
-SKETCH_RANK = 96
-SMALL_COPY = 500_000  # values
+DOUBLE_COST = 4  # of the float64 form over the float32 one: twice the rows, at twice the price
+COPY_SHARE, SMALL_COPY = 8, 500_000  # a copy holds at most one row in so many, or else so many values
+VARIED = 1e-9  # a smaller part of a sum of squares is lost in centring it
+LEAST_SLACK = 1e-3  # of 1 - share, and of a column's unexplained variance: a sample cannot tell less from none
+LEAST_SHARE = 0.01  # under this, the penalty swamps a column's correlations
+SKETCH_RANK, SKETCH_ROWS = 96, 2500  # the most factors that are sought, and the rows that usually find them
+SPARSE_ROWS, FREQUENT = 30_000, 16  # a sparse sample, and the values that a column needs in it
 
 
 class Head:
@@ -41,17 +46,17 @@ class Head:
         self.ridge = ridge
         self.recent: deque[tuple[Array, Solve]] = deque(maxlen=fits)
         matrix = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1] / (gram[-1, -1] or 1))
-        varied = matrix.diagonal() > 1e-9 * gram.diagonal()[:-1]
+        varied = matrix.diagonal() > VARIED * gram.diagonal()[:-1]
         scale = varied / np.sqrt(np.where(varied, matrix.diagonal(), 1))
         self.spread = matrix.diagonal() * varied
         self.columns, self.matrix = columns, matrix * scale * scale[:, None]
 
     def solver(self, share: Array) -> Solve:
-        slack = np.log(1 + 1e-3 - share[self.columns])
+        slack = np.log(1 + LEAST_SLACK - share[self.columns])
         for known_slack, known in self.recent:
             if np.abs(slack - known_slack).max(initial=0) < 1:  # too alike to repay a factorisation
                 return known
-        kept = np.flatnonzero(share[self.columns] > 0.01)
+        kept = np.flatnonzero(share[self.columns] > LEAST_SHARE)
         columns = self.columns[kept]
         root = np.sqrt(share[columns])
         matrix = self.matrix if len(kept) == len(self.matrix) else self.matrix[np.ix_(kept, kept)]
@@ -90,7 +95,7 @@ class Factors:
         inner, cross, squares = sample.sum(collect, 10, 512)
         self.columns, self.spread = np.arange(size - 1), squares * variance
         values, vectors = np.linalg.eigh(inner)
-        kept = values > 1e-9 * values[-1]
+        kept = values > VARIED * values[-1]
         loadings = (vectors[:, kept] / np.sqrt(values[kept])).T.astype(np.float32) @ cross
         loadings /= np.sqrt(np.maximum(squares, 0.2 * sample.total_weight)).astype(np.float32)
         # A sample this small shows noise as factors too, up to the Marchenko-Pastur edge.
@@ -101,7 +106,7 @@ class Factors:
 
     def solver(self, share: Array) -> Solve:
         explained = np.einsum("kj,kj->j", self.loadings, self.loadings) * share
-        scale = np.maximum(1 - explained, 1e-3) ** -0.5
+        scale = np.maximum(1 - explained, LEAST_SLACK) ** -0.5
         loadings = self.loadings * (np.sqrt(share) * scale)
         root = np.linalg.cholesky(np.eye(len(loadings)) + loadings @ loadings.T)
         correction = solve_triangular(root, loadings, lower=True, check_finite=False) if len(root) else loadings
@@ -151,10 +156,12 @@ def affordable_form(objective: Objective, n_steps: int, fits: int = 1) -> Form:
     Several `fits` that share it buy a full matrix sooner. Their steps are cheap, so one in float64 comes later.
     """
     n, d = objective.data.resident.features.shape
-    if objective.data.features.skips_zeros or d > max(n / 8, min(n, HEAD_COLUMNS)):
+    if objective.data.features.skips_zeros or d > max(n / COPY_SHARE, min(n, HEAD_COLUMNS)):
         return Form.FACTORS
-    single = d * d * (min(n, HEAD_ROWS * d) * DENSE_PRODUCT_WORK * 0.6 + d / 10) / pass_work(objective)
-    if 4 * single * fits <= (n_steps if n_steps > SLOW_STEPS else CHEAP_PASSES):
+    single = (
+        d * d * (min(n, HEAD_ROWS * d) * DENSE_PRODUCT_WORK * SINGLE_SHARE + 2 * d * FACTOR_WORK) / pass_work(objective)
+    )
+    if DOUBLE_COST * single * fits <= (n_steps if n_steps > SLOW_STEPS else CHEAP_PASSES):
         return Form.DOUBLE
     return Form.SINGLE if single <= fits * (FIRST_PASSES + n_steps) else Form.FACTORS
 
@@ -167,23 +174,24 @@ def estimate_correlation(
     Several `fits` that share it can pay for more rows.
     """
     data, scaling = objective.data.resident, objective.scaling
-    budget = 3 * objective.shape[0] * objective.data.features.work
+    budget = CHEAP_PASSES * objective.shape[0] * objective.data.features.work
     n, d = data.features.shape
 
     def sample(wanted: int) -> MemoryDataset:
-        """A copy of at most an eighth of the rows, or else of a few megabytes."""
-        room = max(n // 8, int(SMALL_COPY / (1 + data.features.row_size)))
+        room = max(n // COPY_SHARE, int(SMALL_COPY / (1 + data.features.row_size)))
         return data if n <= 2 * wanted and n < 8000 else data.sample(min(wanted, room))
 
     if data.features.skips_zeros:
-        rows = sample(30_000)
+        rows = sample(SPARSE_ROWS)
         counts = rows.features.column_counts()
-        size = min(HEAD_COLUMNS, len(rows.y) // 8, int((budget / 50) ** 0.5), int(np.count_nonzero(counts >= 16)))
+        size = min(
+            HEAD_COLUMNS, len(rows.y) // HEAD_ROWS, int((budget / 50) ** 0.5), int(np.count_nonzero(counts >= FREQUENT))
+        )
         columns = np.sort(np.argpartition(-counts, size - 1)[:size])
         return Head(rows.take_columns(columns).gram(scaling.take(columns)), columns)
     if form is Form.DOUBLE:
         wanted = int(np.clip(budget / (d * d * data.features.product_cost), 2 * HEAD_ROWS * d, 100 * d))
-        return Head((sample(wanted) if n >= 8 * wanted else data).gram(scaling), np.arange(d), fits=fits)
+        return Head((sample(wanted) if n >= COPY_SHARE * wanted else data).gram(scaling), np.arange(d), fits=fits)
     inv_scale = scaling.inv_scale[:-1] * np.divide(1, np.sqrt(variance), out=np.zeros(d), where=variance > 0)
     standard = Scaling(np.append(scaling.centre[:-1] + mean / scaling.inv_scale[:-1], 0), np.append(inv_scale, 0))
     if form is Form.SINGLE:
@@ -193,4 +201,4 @@ def estimate_correlation(
             drawn = [np.array_split(each, min(fits, len(each))) for each in data.draw(HEAD_ROWS * d * fits)]
             parts = map(data.take, *drawn)
         return Head(combine([part.gram(centred, single=True) for part in parts]), np.arange(d), SINGLE_RIDGE, fits)
-    return Factors(sample(max(min(2500, 3 * d), d)), standard, variance)
+    return Factors(sample(max(min(SKETCH_ROWS, 3 * d), d)), standard, variance)

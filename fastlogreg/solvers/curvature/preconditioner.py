@@ -16,10 +16,17 @@ from ...model.penalty import KKT_MARGIN, MANY_ACTIVE, Penalty
 from ..floats import TINY
 from ..objective import Objective
 from .correlation import Factors, Form, Head, affordable_form, estimate_correlation, matched_spread
+from .quadratic_model import MAX_SCORE_STEP
 
 # Next to the curvature of its columns, no direction is taken to be flatter than float64 could resolve. Two
 # timestamps whose difference matters come within a few digits of this.
 FLATTEST = 1e-13
+LEAST_SHARE = 1e-6  # of the whole curvature. A class with less is taken to have this much, as its own is unreliable.
+NONSMOOTH_SHRINKAGE = 0.97  # of correlations. L1 or a bound ends a long step along collinear columns, so none is tried.
+ALIKE = 2  # classes whose curvatures are within this factor share one diagonal
+PENALTY_CHANGE = 0.3  # of the diagonal: an L2 term that has moved less needs no new pass
+NO_CURVATURE = 1e-290  # whose inverse could overflow
+MOST_FLATNESS = 0.1  # of the diagonal: the most curvature that L1 is taken to stand for
 
 
 class Statistics(NamedTuple):
@@ -90,12 +97,14 @@ class Preconditioner:
         (centre, inv_scale), (moments, by_class, class_sums, class_squares) = objective.scaling, statistics
         total, by_class = moments.total + TINY, by_class[:, None] + TINY
         mean = moments.sums * (inv_scale[-1] / total)
-        spread = np.maximum(moments.squares - mean * moments.sums, 1e-13 * moments.squares)
+        spread = np.maximum(moments.squares - mean * moments.sums, FLATTEST * moments.squares)
         self.mean = mean[None]
         if class_sums is not None and inv_scale[-1]:
             # A class has curvature only near its own rows. Centred on all rows, its columns would move its intercept.
             own = (class_sums[: len(by_class)] / by_class - centre[:-1]) * inv_scale[:-1]
-            self.mean = np.where((by_class > 1e-6 * total) & (spread > 1e-12 * moments.squares), own, mean)
+            self.mean = np.where(
+                (by_class > LEAST_SHARE * total) & (spread > 10 * FLATTEST * moments.squares), own, mean
+            )
         self.max_abs = np.append(np.sqrt(moments.max_squares), objective.scaling.inv_scale[-1])
         if self.correlation is None or self.can_improve(n_steps):
             self.form = self._affordable(n_steps)
@@ -105,22 +114,23 @@ class Preconditioner:
                 self.correlation = estimate_correlation(objective, mean, spread / total, self.form)
         spread = matched_spread(self.correlation, spread)
         share = spread / (spread + l2 + TINY)
-        # A kink ends any long step along collinear columns, so with kinks do not propose one.
-        self.solve = self.correlation.solver(share if free is None else 0.97 * share * free[:-1])
-        alike = class_squares is None and by_class.max() < 2 * by_class.min()
-        shares = np.ones((1, 1)) if alike else np.maximum(by_class / total, 1e-6)
+        self.solve = self.correlation.solver(share if free is None else NONSMOOTH_SHRINKAGE * share * free[:-1])
+        alike = class_squares is None and by_class.max() < ALIKE * by_class.min()
+        shares = np.ones((1, 1)) if alike else np.maximum(by_class / total, LEAST_SHARE)
         spreads = shares * spread
         if class_squares is not None:  # a heavy-tailed column can give one class far less curvature than another
-            spreads = np.maximum(class_squares - by_class * self.mean**2, 1e-6 * spreads)
+            spreads = np.maximum(class_squares - by_class * self.mean**2, LEAST_SHARE * spreads)
         self.diagonal = np.append(spreads + l2, shares * total, axis=1)
-        self.diagonal[self.diagonal < 1e-290] = 1
-        # Where curvature has all but vanished, take steps no longer than the quadratic model can bear.
-        self.scale = np.maximum(self.diagonal, np.abs(self.centred(subgrad)).max(axis=0) * self.max_abs / 4) ** -0.5
+        self.diagonal[self.diagonal < NO_CURVATURE] = 1
+        # Where curvature has all but vanished, a raised diagonal limits the step.
+        self.scale = (
+            np.maximum(self.diagonal, np.abs(self.centred(subgrad)).max(axis=0) * self.max_abs / MAX_SCORE_STEP) ** -0.5
+        )
         self.l2 = objective.penalty.curvature
 
     def suits(self, penalty: Penalty) -> bool:
         """Whether the L2 term has changed little, next to the curvature, since the last update."""
-        return bool((np.abs(self.l2 - penalty.curvature) < 0.3 * self.diagonal).all())
+        return bool((np.abs(self.l2 - penalty.curvature) < PENALTY_CHANGE * self.diagonal).all())
 
     def centred(self, grad: Array) -> Array:
         """The gradient with respect to centred columns, which are independent of the intercept."""
@@ -148,6 +158,8 @@ class Preconditioner:
         if free is not None:  # a flat stretch soon ends at a kink of the L1 term
             subgrad *= free
             margin = 1 if np.count_nonzero(theta) > MANY_ACTIVE else KKT_MARGIN  # with fewer, a proof will follow
-            kinks = np.minimum(0.5 * margin / self.objective.penalty.kkt_gaps(theta, 1.0), 0.1 * self.diagonal)
+            kinks = np.minimum(
+                0.5 * margin / self.objective.penalty.kkt_gaps(theta, 1.0), MOST_FLATNESS * self.diagonal
+            )
             flattest = np.maximum(flattest, kinks)
         return 0.5 * float(np.vdot(subgrad, subgrad / flattest))

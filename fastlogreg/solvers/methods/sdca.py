@@ -16,12 +16,13 @@ import numpy as np
 
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.loops.dual_layout import DUAL_ALPHA, DUAL_NORM, DUAL_PRIORITY, DUAL_WEIGHT, VISIT_VALUES
+from fastlogreg_kernels.machine import EPOCH_WORK, POOLING_WORK
 from fastlogreg_kernels.threads import map_shares
 
 from ...data import Array, Block
 from ...data.matrices.features import aligned_zeros, padded
 from ...data.sampling import shuffled
-from ..certificate import entropies
+from ..certificate import SUM_ROUNDING, entropies
 from ..floats import TINY
 from ..objective import Objective
 from ..solution import Solution, State, Status
@@ -41,6 +42,10 @@ BLOCK_ROWS, BLOCK_UNKNOWNS = 128, 400  # the most in such a step, which then cos
 HIGH_LEVERAGE = 2.0  # a mean of curvature times squared norm, from which the proximal term repays its passes
 LAGGING = 100  # the ratio of the proximal term's gap to the rows', from which that term is too strong
 LONGEST_NORM = 150  # in tall data, longer rows than this need more epochs than L-BFGS needs passes
+AGGREGATION = 0.75  # times the threads. 1 is safe whatever the data; rows that share few columns allow less.
+INTERCEPT_RATE, LEAST_INTERCEPT_RATE = 0.04, 30  # of a typical squared norm, and over the intercept's curvature
+ROUGH_VALUE = 0.2  # while the gap is over this part of the value, the value is worked out anew
+HARD_PATIENCE = 10  # times the budget, where hard rows would slow L-BFGS far more
 WINDOW = 4  # iterations over which the rate is measured; thrice as many while a few hard rows make it uneven
 BUDGET = 40  # an attempt ends if, at that rate, it needs this many more iterations
 
@@ -68,7 +73,9 @@ class DualAscent:
         self._measure_rows()
         # Each thread works on a copy of the sums, which must repay pooling.
         n_threads = min(
-            data.n_threads, MOST_THREADS, 1 + data.features.work // (4_000_000 + 100 * size * min(n_scores, 2))
+            data.n_threads,
+            MOST_THREADS,
+            1 + data.features.work // (EPOCH_WORK + POOLING_WORK * size * min(n_scores, 2)),
         )
         self.copies = aligned_zeros(n_threads if n_threads > 1 else 0, padded(self.sums.size))
         self.rng, self.gaps, self.revisiting = np.random.default_rng(0), list[float](), False
@@ -85,11 +92,11 @@ class DualAscent:
         value = None
         while True:
             gap = self._iterate()
-            if value is None or gap > 0.2 * value:
+            if value is None or gap > ROUGH_VALUE * value:
                 value = max(self._dual_value(), 0) + self.mismatch
             history.record(value, gap)
-            target = max(stopping.wanted(value) / 2, 1e-13 * value)  # its proof is a difference of two rounded sums
-            budget = BUDGET * (10 if self.revisiting and self.lag < self.mismatch else 1)  # L-BFGS is then slow too
+            target = max(stopping.wanted(value) / 2, SUM_ROUNDING * value)
+            budget = BUDGET * (HARD_PATIENCE if self.revisiting and self.lag < self.mismatch else 1)
             if gap <= target:
                 return self._solution(Status.CONVERGED)
             if not 0 < gap < inf or (not patient and self._iterations_to(target) > budget):
@@ -139,7 +146,9 @@ class DualAscent:
         typical = min(norms.mean(), 4 * np.median(norms[:: 1 + len(norms) // 1000]))
         # The intercept's step has a floor, or short rows and a strong penalty would make it the slowest unknown.
         curvature = (data.class_totals * (1 - data.class_totals / data.total_weight)).min()
-        self.intercept_rate = max(0.04 * typical, 30 / curvature) * self.objective.scaling.inv_scale[-1]
+        self.intercept_rate = (
+            max(INTERCEPT_RATE * typical, LEAST_INTERCEPT_RATE / curvature) * self.objective.scaling.inv_scale[-1]
+        )
         self.state[:, DUAL_NORM] = self.weight * (norms + self.intercept_rate) / OVER_RELAXATION
 
     def _adapt(self) -> None:
@@ -193,7 +202,7 @@ class DualAscent:
 
     def _round(self, order: Array) -> float:
         """Each thread overstates its effect on the sums, to leave room for the others'."""
-        count, flat, aggregation = len(self.copies), self.sums.reshape(-1), 0.75 * len(self.copies)
+        count, flat, aggregation = len(self.copies), self.sums.reshape(-1), AGGREGATION * len(self.copies)
 
         def share(threads: Iterator[slice]) -> float:
             thread = next(threads, slice(0, 0)).start
