@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..data.tables.schema import Schema, formula_terms, listed, number_column
 from ..export import saved
 from ..export.saved import FilePath
+from .consistency import check_consistent
 
 
 class DeployMixin:
@@ -30,6 +31,7 @@ class DeployMixin:
             raise TypeError(f"save takes only fastlogreg's own estimators, since load could not build a {name}.")
         model = copy(self)
         model.coef_, model.intercept_ = model.coef_, getattr(model, "intercept_", 0.0)  # a stream holds neither
+        check_consistent(model)  # or else load would refuse the file
         saved.write(path, name, model.__getstate__(), self.get_params(deep=False))
 
     def to_sql(
@@ -94,6 +96,10 @@ def load(path: FilePath, *, trust_formula: bool = False) -> Any:
         raise ValueError(f"{name} holds a {file.estimator}, which this version does not have. Upgrade fastlogreg.")
     model = kind.__new__(kind)
     model.__setstate__(file.parameters | file.attributes)
+    try:
+        check_consistent(model)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise ValueError(f"{name} is damaged, since its fitted values do not fit together: {error}.") from error
     known = kind().get_params(deep=False)
     if unknown := [each for each in file.parameters if each not in known and each in vars(model)]:
         raise ValueError(f"{name} has the unknown parameters {listed(unknown)}. Remove them, or upgrade fastlogreg.")

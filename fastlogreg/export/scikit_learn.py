@@ -91,9 +91,8 @@ def _encoder(schema: Schema) -> tuple[ColumnTransformer, Array]:
     steps, ranges = [], term_ranges(schema)
     for as_is, group in groupby(schema, lambda name: is_plain({name: schema[name]})):
         names = list(group)
-        if as_is:  # this scaler changes nothing, and unlike "passthrough" takes Arrow
-            scaler = StandardScaler(with_mean=False, with_std=False)
-            steps.append(Step(scaler, names, [ranges[name].start for name in names], 0.0))
+        if as_is:
+            steps.append(Step(_to_floats(), names, [ranges[name].start for name in names], 0.0))
         else:
             for name in names:
                 steps += _steps(_source(name, schema[name]), schema[name], list(ranges[name]))
@@ -107,6 +106,11 @@ def _encoder(schema: Schema) -> tuple[ColumnTransformer, Array]:
                 _last(each).set_params(categories="auto")
             _last(fitted).categories_ = [step.categories]
     return encoder, np.concatenate([step.terms for step in steps])
+
+
+def _to_floats() -> StandardScaler:
+    """It changes no number. Unlike "passthrough", it takes Arrow, and reads a None among flags as NaN."""
+    return StandardScaler(with_mean=False, with_std=False)
 
 
 def _last(transformer: Any) -> Any:
@@ -132,7 +136,7 @@ def _numbers(name: Any, terms: dict[Any, int]) -> Step:
     order = np.argsort(levels)  # scikit-learn takes numbers only in order
     encoder = OneHotEncoder(categories=[levels[order]], handle_unknown="ignore")
     if fills:
-        encoder = make_pipeline(SimpleImputer(strategy="constant", fill_value=GAP), encoder)
+        encoder = make_pipeline(_to_floats(), SimpleImputer(strategy="constant", fill_value=GAP), encoder)
     return Step(encoder, [name], np.array(list(terms.values()))[order].tolist(), levels[order[0]])
 
 

@@ -106,3 +106,20 @@ def test_a_query_without_rows_is_refused(reader, tmp_path):
     pq.write_table(pa.table({"a": X[:0, 0], "y": Y[:0]}), path := tmp_path / "empty.parquet")
     with pytest.raises(ValueError, match="X has no rows"):
         LogisticRegression().fit(READERS[reader](path), "y")
+
+
+def test_polars_names_that_look_like_patterns():
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({"*": rng.normal(size=60), "^a.*$": ["a", "b", None] * 20, "y": rng.random(60) < 0.5})
+    model = LogisticRegression().fit(table.lazy(), "y")
+    assert list(model.term_names_) == ["*", "^a.*$[a]", "^a.*$[b]", "^a.*$[missing]"]
+
+
+def test_a_null_in_an_arrow_dictionary_is_not_taken_for_a_cluster():
+    rng = np.random.default_rng(0)
+    table = pa.table({"x": rng.normal(size=60), "y": rng.random(60) < 0.5})
+    model = LogisticRegression(C=np.inf).fit(table, "y")
+    table = table.append_column("shop", pa.array(["a", "b", "c", None] * 15).dictionary_encode())
+    for X in table, pl.from_arrow(table).lazy(), duckdb.from_arrow(table), ds.dataset(table):
+        with pytest.raises(ValueError, match="groups has missing values"):
+            model.summary(X, "y", groups="shop")

@@ -134,3 +134,9 @@ def test_a_clone_of_the_pipeline_fits_again():
     again = clone(model.to_sklearn()).set_params(model__solver="newton-cholesky")
     again.fit(df, make_table(300)[1])
     assert again[0].transformers_[1][1].categories_[0][:2].tolist() == df.cut.cat.categories.tolist()
+
+
+def test_none_among_flags_is_a_gap():
+    model, df = fitted({"flag": TABLE.member.astype(object).mask(GAPS, None)})
+    assert df.flag[0] is None
+    assert_allclose(model.to_sklearn().predict_proba(df), model.predict_proba(df))

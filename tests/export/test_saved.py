@@ -298,3 +298,29 @@ def test_files_of_other_versions(path, monkeypatch):
         model.save(path)
     with pytest.raises(ValueError, match="newer fastlogreg"):
         load(path)
+
+
+FORGERIES = {
+    "no scores": lambda state: state.update(coef_=state["coef_"][:0]),
+    "more terms": lambda state: state.update(coef_=np.tile(state["coef_"], 2)),
+    "more classes": lambda state: state.update(classes_=np.arange(50)),
+    "no schema": lambda state: state.update(_schema=None, n_features_in_=5000),
+    "a schema of text": lambda state: state.update(_schema="text"),
+    "terms before the first": lambda state: state["_schema"]["city"].update(reference=99),
+    "a number without a term": lambda state: state["_schema"]["income"].update(reference=True),
+    "a short state": lambda state: state["_learner"].update(state=state["_learner"]["state"][:1]),
+    "a state by columns": lambda state: state["_learner"].update(state=state["_learner"]["state"].copy("F")),
+    "narrow statistics": lambda state: state["_learner"].update(column_stats=np.zeros((1, 1))),
+    "a schedule of bytes": lambda state: state["_learner"].update(schedule=np.zeros(10, np.uint8)),
+    "an unknown centre": lambda state: state["_learner"].update(centred=np.array([10**9]), centres=np.ones(1)),
+    "too few centres": lambda state: state["_learner"].update(centred=np.array([0]), centres=np.ones(0)),
+}
+
+
+@pytest.mark.parametrize("name", FORGERIES)
+def test_a_forged_file_never_reaches_the_kernels(name, path):
+    model = SGDLogisticRegression(max_iter=1, tol=None).fit(*make_table(100))
+    FORGERIES[name](state := model.__getstate__())
+    saved.write(path, type(model).__name__, state, model.get_params())
+    with pytest.raises(ValueError, match="do not fit together"):
+        load(path)

@@ -58,6 +58,8 @@ def to_numpy(values: Any) -> Any:
 
 
 def _numpy(series: Any) -> Array:
+    if isinstance(series.dtype, nw.Categorical) and series.implementation.is_pyarrow() and series.null_count():
+        return np.array(series.to_list(), object)  # Arrow's own conversion would turn each null into a level
     return (series.cast(nw.Float64) if isinstance(series.dtype, WIDE_INTEGERS) else series).to_numpy()
 
 
@@ -237,6 +239,7 @@ def factorise(column: Any) -> Codes:
         return _factorise_list(column.to_list())
     if column.implementation.is_pyarrow():
         return _factorise_arrow(native, dtype != nw.String)
+    native = (column := column.alias("values")).to_native()  # Polars would read a name such as ^a.*$ as a pattern
     declared = isinstance(dtype, nw.Enum)  # a Polars Categorical has no order of its own
     values = list(dtype.categories) if isinstance(dtype, nw.Enum) else native.unique().drop_nulls().to_list()
     physical = (column if declared else column.cast(nw.Enum(values))).to_native().to_physical()
