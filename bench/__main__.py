@@ -10,7 +10,7 @@ from .datasets import ROOT
 from .problems import Source
 
 # Each is a module of comparisons/. It lists its functions in PARTS, and may have add_arguments(parser).
-COMMANDS = "race calls growth kernels paths tables inference large sgd small startup targets multilabel".split()  # noqa: SIM905
+COMMANDS = "race calls growth kernels paths tables inference large sgd small startup targets multilabel scaling".split()  # noqa: SIM905
 
 
 def main(argv):
