@@ -166,7 +166,7 @@ class SGDLogisticRegression(LinearClassifier):
         return self._fit_one_class(data, classes) if has_one_class(data) else self._fit(data, classes)
 
     def fit_chunks(self, chunks: Any) -> Self:
-        """Fit from the start, holding only a few chunks. They keep their order, and each is shuffled within itself.
+        """Fit from the start. The chunks keep their order, and each is shuffled within itself.
 
         `chunks` is a list, or a function that returns a fresh iterator, of (X, y) or of dicts with `fit`'s names.
         """

@@ -155,7 +155,9 @@ class _Search:
 
             return transposed_product(map(with_residuals, blocks)), totals
 
-        raw, (entropy, squares) = data.sum(collect, len(theta), 1, most_rows(len(theta)))
+        raw, (entropy, squares) = data.with_room_for(2 * objective.size).sum(
+            collect, len(theta), 1, most_rows(len(theta))
+        )
         grad = objective.scaled_gradient(raw)
         if (np.abs(grad[:, -1]) <= EPSILON * objective.n_rows * squares**0.5).all():
             grad[:, -1] = 0

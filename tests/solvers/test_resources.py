@@ -7,12 +7,15 @@ import threading
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastlogreg import LogisticRegression
+from fastlogreg.data import Sparse
 from fastlogreg.solvers import blas
 from fastlogreg_kernels.threads import map_shares, thread_count
 from reference import gap, make_dense, make_sparse
@@ -161,11 +164,11 @@ def test_an_interrupt_stops_the_other_threads_at_their_next_block():
     assert len(seen) == 1
 
 
-def peak_bytes(X, y, **options):
+def peak_bytes(X, y, n_threads=2, **options):
     LogisticRegression(**options).fit(X[:5000], y[:5000])  # compile first
     tracemalloc.start()
     try:
-        LogisticRegression(n_threads=2, **options).fit(X, y)
+        LogisticRegression(n_threads=n_threads, **options).fit(X, y)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -192,3 +195,17 @@ def test_sparse_data_are_copied_at_most_once(options, monkeypatch):
 def test_many_classes_need_no_table_of_rows_by_classes():
     X, y = make_dense(60_000, 12, 100, spread=1)
     assert peak_bytes(X, y, tol=1e-3) < 0.5 * 8 * len(y) * 100
+
+
+@pytest.mark.parametrize("make", [partial(make_dense, 8000, 600), partial(make_sparse, 20_000, 30_000, 50, 10)])
+def test_many_threads_hold_little_more_memory_than_two(make):
+    X, y = make()
+    assert peak_bytes(X, y, 64, solver="auto" if sp.issparse(X) else "newton") < 150e6
+
+
+def test_threads_share_sparse_rows_by_their_values():
+    lengths = np.repeat([1000, 1], [100, 5000])
+    ends = np.append(0, lengths.cumsum())
+    X = Sparse(np.ones(ends[-1]), np.zeros(ends[-1], int), ends, 1)
+    assert X.even_cuts(2) == [0, 59, 5100]
+    assert X.block(slice(99, 102)).even_cuts(3) == [0, 1, 2, 3]

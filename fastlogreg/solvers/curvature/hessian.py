@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogreg_kernels.checks import NO_VECTOR
-from fastlogreg_kernels.machine import SINGLE_COLUMNS
+from fastlogreg_kernels.machine import GRAM_ROWS, SINGLE_COLUMNS
 
 from ...data import Array, Block
 from ...data.matrices.features import finish_grams, new_grams
@@ -73,7 +73,7 @@ class HessianAccumulator:
         A `rough` Hessian may come from float32 products.
         """
         self.single = rough and objective.n_columns >= SINGLE_COLUMNS and not objective.data.features.skips_zeros
-        self.scratch = (objective.loss.n_pairs + 1) * objective.shape[1] ** 2
+        self.scratch = ((objective.loss.n_pairs + 1) * objective.shape[1] + GRAM_ROWS) * objective.shape[1]
         self.scaling, self.loss, self.share, self.norms = objective.scaling, objective.loss, share, norms
         rows = self.loss.n_pairs * share * objective.n_rows
         self.effort = rows * gram_work(objective) / objective.data.features.work / 2
