@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastlogreg
 import reference
 from fastlogreg import LogisticRegression, MultiLabelLogisticRegression
-from fastlogreg.solvers import targets
+from fastlogreg.solvers import together
 from reference import make_dense, make_sparse
 
 
@@ -98,7 +98,7 @@ def test_dense_targets_reach_the_optimum_of_single_fits(prepare, options):
 
 
 def test_groups_are_optimal_and_repeat_exactly(monkeypatch):
-    monkeypatch.setattr(targets, "GROUP", 6)
+    monkeypatch.setattr(together, "GROUP", 6)
     X = make_dense(3000, 260)[0].astype(np.float32)
     Y = make_targets(X, 11)
     model, again = (MultiLabelLogisticRegression(solver="lbfgs", n_threads=2).fit(X, Y) for _ in range(2))
@@ -120,7 +120,7 @@ def test_sparse_targets_are_optimal_on_any_threads(options):
 
 
 def test_memory_does_not_grow_with_the_targets(monkeypatch):
-    monkeypatch.setattr(targets, "GROUP", 4)
+    monkeypatch.setattr(together, "GROUP", 4)
     X = make_dense(20_000, 30)[0]
     Y, peaks = make_targets(X, 24), []
     for count in 4, 4, 24:

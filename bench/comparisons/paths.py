@@ -2,7 +2,8 @@
 
 path: 50 points down to the problem's C. adelie runs at the loosest tolerance that brings every seventh point within
 1e-6 of the optimum. cv: scikit-learn gets the same grid and folds, n_jobs=2 and its default tolerance. multinomial: L1
-on the real data. SAGA runs for a fixed number of epochs, and the gap that it is left with is shown.
+on the real data. SAGA runs for a fixed number of epochs, and the gap that it is left with is shown. sweep: five folds
+and ten values of C on dense float32 columns, as in a linear probe, against single fits at C=1.
 """
 
 from functools import partial
@@ -13,7 +14,7 @@ from sklearn import linear_model
 
 from fastlogreg import LogisticRegression, LogisticRegressionCV, logistic_path
 
-from ..datasets import dense
+from ..datasets import classes, dense
 from ..measure import timed
 from ..peers import adelie_path, is_installed
 from ..problems import GAP
@@ -85,4 +86,13 @@ def multinomial(source, **_):
         print(f"after those {epochs} epochs SAGA is still {p.objective_of(peer) / p.objective_of(model) - 1:.0e} above")
 
 
-PARTS = [path, cv, multinomial]
+def sweep(source, **_):
+    for k in 2, 26:
+        X, y = source.draw(classes, n=30_000, d=768, k=k)
+        X = (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
+        single, _ = timed(partial(LogisticRegression().fit, X, y), 3)
+        ours, _ = timed(partial(LogisticRegressionCV(Cs=np.geomspace(1e-3, 1e2, 10), cv=5).fit, X, y))
+        print(f"{k} classes: {ours:.2f} s, a single fit {single:.3f} s, {ours / single:.1f} fits (ceiling 15)")
+
+
+PARTS = [path, cv, multinomial, sweep]

@@ -26,6 +26,7 @@ class MemoryDataset(Dataset):
     class_totals: Array
     n_threads: int
     meter: Meter = field(default_factory=Meter)
+    hashes: Array = field(default_factory=lambda: NO_VECTOR)  # that give the rows their folds, if they were asked for
     costly_passes = False
 
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
@@ -108,4 +109,5 @@ class MemoryDataset(Dataset):
 
     def _subset(self, features: Features, rows: Array | slice, weight: Array) -> "MemoryDataset":
         offset = np.ascontiguousarray(self.offset[rows] if len(self.offset) else self.offset)
-        return replace(self, features=features, y=self.y[rows], offset=offset).reweighted(weight)
+        hashes = self.hashes[rows] if len(self.hashes) else self.hashes
+        return replace(self, features=features, y=self.y[rows], offset=offset, hashes=hashes).reweighted(weight)

@@ -13,9 +13,8 @@ from ..data import Array, Dataset, MemoryDataset
 NEGLIGIBLE = float(np.log(np.finfo(np.float64).eps))  # as a score
 
 
-def without_absent(data: MemoryDataset) -> MemoryDataset:
-    """The data of the classes that have weight, which must be two or more."""
-    present = data.class_totals > 0
+def without_absent(data: MemoryDataset, present: Array) -> MemoryDataset:
+    """The data of the classes that are `present`, which must be two or more. The others must have no weight."""
     if present.all():
         return data
     y, offset = data.y.among(present), data.offset

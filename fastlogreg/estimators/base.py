@@ -226,11 +226,13 @@ class LinearClassifier(ExplainMixin, DeployMixin, ClassifierMixin, BaseEstimator
         self._check_parameters()
         return self._partitioned(Chunks(chunks, thread_count(self.n_threads)))
 
-    def _partitioned(self, source: Source) -> tuple[Dataset, Array]:
+    def _partitioned(self, source: Source, seed: int | None = None) -> tuple[Dataset, Array]:
+        """With a `seed` it is for folds: the rows have hashes, and no class weights yet."""
         schema = None if self.formula is None else self._formula_schema(self.formula, source)
         settled = self._settled if schema is None else lambda found: schema
         n_threads = thread_count(self.n_threads)
-        return as_partitioned(source, self.class_weight, self.missing, settled, n_threads, self.cache_size)
+        class_weight = self.class_weight if seed is None else None
+        return as_partitioned(source, class_weight, self.missing, settled, n_threads, self.cache_size, seed)
 
     def _columns(self) -> list[Name] | None:
         """Those that prediction reads, if they have names."""

@@ -1,6 +1,6 @@
 """The `summary` method of an estimator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import copy
 from functools import partial
 from typing import Any
@@ -13,13 +13,14 @@ from fastlogreg_kernels.threads import thread_count
 from ..data import Array, Dataset
 from ..data.arguments import label_for, split_named
 from ..data.dataset import combine
+from ..data.groups import chunk_groups
 from ..data.inputs import Classes, as_dataset, as_observed, as_offsets, as_weights
 from ..data.memory import MemoryDataset
 from ..data.partitions.chunks import Chunks
 from ..data.partitions.dask import is_dask
 from ..data.partitions.partitioned import Source, as_partitioned
-from ..data.partitions.queries import is_query, source_of
-from ..data.partitions.reading import Chunk
+from ..data.partitions.queries import is_chunks, is_query, source_of
+from ..data.partitions.reading import Chunk, ChunkReader
 from ..data.tables.gaps import to_mean_filled
 from ..data.tables.table import as_frame, is_table, to_numpy
 from ..inference import likelihood
@@ -65,7 +66,8 @@ class InferenceMixin(LinearClassifier):
             None means "cluster" with `groups`, "HC0" with sampling weights, and otherwise "classical". "quasi"
             multiplies the classical covariance by the dispersion.
         groups : array, str or None
-            Each row's cluster, or the name of the column of X that holds it. Unless X is in memory, it must be a name.
+            Each row's cluster, or the name of the column of X that holds it. A query needs a name. Chunks may
+            instead each have the key `groups`.
         alpha : float
             Intervals cover 1 - alpha.
         base_class : label or None
@@ -78,7 +80,7 @@ class InferenceMixin(LinearClassifier):
         if (record := getattr(self, "_record", None)) is None:
             raise ValueError("summary needs a model that was fitted to two classes or more, and not set by hand.")
         check_fit(record, self.converged_, self.coef_.shape)
-        groups = self._clusters(X, y, sample_weight, offset, trials, groups)
+        groups = self._clusters(X, y, sample_weight, offset, trials, groups, cov_type)
         request = Request.checked(
             cov_type, weight_type, groups, alpha, base_class, profile, self.classes_, record["firth"]
         )
@@ -118,34 +120,45 @@ class InferenceMixin(LinearClassifier):
         return as_dataset(features, y, sample_weight, offset, None, n_threads, trials=trials)
 
     def _label(self, X: Any, y: Any) -> Any:
-        return y if _is_chunks(X) else label_for(self.formula, y)
+        return y if is_chunks(X) else label_for(self.formula, y)
 
     def _source(
-        self, X: Any, columns: list[Any] | None, y: Any, sample_weight: Any, offset: Any, trials: Any
+        self, X: Any, columns: list[Any] | None, y: Any, sample_weight: Any, offset: Any, trials: Any, **more: Any
     ) -> Source | None:
         """None if X is in memory."""
         n_threads = thread_count(self.n_threads)
         if is_query(X) or is_dask(X):
-            return source_of(X, columns, n_threads, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
-        if not _is_chunks(X):
+            return source_of(
+                X, columns, n_threads, y=y, sample_weight=sample_weight, offset=offset, trials=trials, **more
+            )
+        if not is_chunks(X):
             return None
         if any(value is not None for value in (y, sample_weight, offset, trials)):
             raise ValueError("X is chunks, which must hold y, and any weights, offsets and trials, themselves.")
         return Chunks(X, n_threads)
 
-    def _clusters(self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any, groups: Any) -> Any:
-        """`groups` as values or, if it names a column of partitions, as a `clusters.Scan`."""
-        if not isinstance(groups, str):
-            if is_dask(groups) or (groups is not None and is_query(X)):  # whose rows may come in any order
-                raise ValueError(NAME_GROUPS)
-            return groups
-        columns = list(dict.fromkeys([*(self._columns() or ()), groups]))
-        if (source := self._source(X, columns, self._label(X, y), sample_weight, offset, trials)) is None:
-            return _column(X, groups)
-        return lambda task: _sum(source, partial(_with_clusters, task, self._for_workers(), groups))
+    def _clusters(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any, groups: Any, cov_type: str | None
+    ) -> Any:
+        """`groups` as values or, if partitions hold them, as a `clusters.Scan`."""
+        per_row, name = (self._label(X, y), sample_weight, offset, trials), groups if isinstance(groups, str) else None
+        if name is not None:
+            source = self._source(X, list(dict.fromkeys([*(self._columns() or ()), name])), *per_row)
+        elif groups is None:
+            keyed = cov_type in (None, "cluster") and is_chunks(X) and ChunkReader(X).starts_with_groups()
+            source = self._source(X, None, *per_row) if keyed else None
+        elif is_dask(X):
+            source = self._source(X, self._columns(), *per_row, groups=groups)
+        elif is_dask(groups) or is_query(X):  # whose rows may come in any order
+            raise ValueError(NAME_GROUPS)
+        else:
+            source = None
+        if source is None:
+            return groups if name is None else _column(X, name)
+        return lambda task: _sum(source, partial(_with_clusters, task, self._for_workers(), name))
 
     def _rows(self, X: Any, sample_weight: Any, offset: Any, trials: Any = None) -> Rows:
-        if is_query(X) or is_dask(X) or _is_chunks(X):
+        if is_query(X) or is_dask(X) or is_chunks(X):
             raise ValueError("Figures for each row need X in memory. Pass one chunk or partition at a time.")
         self._check_offset(offset)
         _, sample_weight, offset, trials = split_named(X, sample_weight=sample_weight, offset=offset, trials=trials)
@@ -156,7 +169,7 @@ class InferenceMixin(LinearClassifier):
 
     def _sum_rows(self, task: Callable[[Rows], Any], X: Any, sample_weight: Any, offset: Any, trials: Any) -> Any:
         """The sum of the task's results over X, in memory or not. None if it has no rows."""
-        if _is_chunks(X) and np.isscalar(offset) and not isinstance(offset, str):
+        if is_chunks(X) and np.isscalar(offset) and not isinstance(offset, str):
             source, common = self._source(X, None, None, sample_weight, None, trials), offset
         else:
             # A source wants a y, so it gets one that is read anyway, or a constant.
@@ -182,9 +195,11 @@ def _on_rows(task: Callable[[Rows], Any], model: InferenceMixin, offset: Any, ch
         return task(model._rows(chunk.X, chunk.sample_weight, chunk.offset if offset is None else offset, chunk.trials))
 
 
-def _with_clusters(task: Callable[[MemoryDataset, Any], Any], model: InferenceMixin, name: str, chunk: Chunk) -> Any:
+def _with_clusters(
+    task: Callable[[MemoryDataset, Any], Any], model: InferenceMixin, name: str | None, chunk: Chunk
+) -> Any:
     groups, rows = (
-        _column(chunk.X, name),
+        chunk_groups(chunk.groups, np.shape(chunk.X)[0]) if name is None else _column(chunk.X, name),
         model._rows(chunk.X, chunk.sample_weight, 0 if chunk.offset is None else chunk.offset, chunk.trials),
     )
     found, y, _, _ = as_observed(chunk.y, None, chunk.trials, len(groups))
@@ -199,14 +214,3 @@ def _column(X: Any, name: str) -> Array:
     if not is_table(X) or name not in (frame := as_frame(X)).columns:
         raise ValueError(f"groups names {name!r}, but X is not a table with such a column.")
     return to_numpy(frame.get_column(name).to_native())
-
-
-def _is_chunks(X: Any) -> bool:
-    """Rather than rows, which may also come as a list."""
-    if not isinstance(X, list | tuple):
-        in_memory = hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, Mapping | str | None)
-        return not (is_query(X) or in_memory)
-    first = X[0] if X else ((), ())
-    if isinstance(first, Mapping):
-        first = (first["X"], first["y"]) if {"X", "y"} <= first.keys() else ()
-    return isinstance(first, list | tuple) and len(first) == 2 and (is_table(first[0]) or np.ndim(first[1]) > 0)

@@ -11,6 +11,7 @@ import numpy as np
 from .. import plots, progress, solvers
 from ..data import Array, Dataset
 from ..data.inputs import refuse_non_finite
+from ..data.partitions.queries import is_chunks
 from ..data.tables.gaps import to_zero_filled
 from ..data.tables.schema import term_names
 from ..solvers import Fit, Settings, Status
@@ -57,14 +58,19 @@ def logistic_path(
     """Fit at each C, much faster than one at a time.
 
     `Cs` gives the values, or their number. They then run from where the first coefficient leaves zero (under L2,
-    where all are near it) to where the penalty hardly acts. `options` are those of `LogisticRegression`.
+    where all are near it) to where the penalty hardly acts. `options` are those of `LogisticRegression`. `X` is
+    anything that its `fit` takes, or the chunks of its `fit_chunks`.
     """
     if odd := options.keys() & {"C", "penalty", "firth", "warm_start"}:
         raise TypeError(f"logistic_path does not take {sorted(odd)}.")
     model = LogisticRegression(l1_ratio=l1_ratio, **options)
-    data, classes = model._dataset(X, y, sample_weight, offset, trials=trials)
-    if not data.random_access:
-        raise ValueError("A path needs the data in memory.")
+    if not is_chunks(X):
+        source, classes = model._dataset(X, y, sample_weight, offset, trials=trials)
+    elif all(value is None for value in (y, sample_weight, offset, trials)):
+        source, classes = model._chunked(X)
+    else:
+        raise ValueError("X is chunks, which must hold y, and any weights, offsets and trials, themselves.")
+    data = source.held_whole()
     settings = model._settings(data, 1.0, l1_ratio)
     grid = np.sort(grid_of(Cs, data, [settings]))
     params, converged = np.empty((len(grid), data.n_scores, data.features.shape[1] + 1)), np.empty(len(grid), bool)
@@ -79,7 +85,7 @@ def logistic_path(
         deviations = mean_and_deviation(data)[1]
     if failures:
         warn_about(failures[0], schema)
-    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, data.n_passes, gaps, deviations)
+    return Path(grid, params[..., :-1], params[..., -1], classes, names, converged, source.n_passes, gaps, deviations)
 
 
 def grid_of(Cs: Any, data: Dataset, settings: Sequence[Settings], allow_inf: bool = False) -> Array:
@@ -106,7 +112,7 @@ def fits_along(
     """The fit at each C, which must rise. The first that stops short is also put in `failures`."""
     finite = grid[grid < np.inf]
     penalised = solve_path(data, settings, 1 / finite) if len(finite) else ()
-    unpenalised = (solvers.fit(data, settings._replace(strength=0.0)) for _ in grid[len(finite) :])
+    unpenalised = (solvers.fit(data, settings._replace(strength=0.0, template=None)) for _ in grid[len(finite) :])
     for fit in chain(penalised, unpenalised):
         if fit.status is Status.NOT_FINITE:
             refuse_non_finite(data.features)

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..data import Array, Block
+from ..data.groups import group_numbers
 from ..data.memory import MemoryDataset
 from ..model import Scaling
 from ..solvers.objective import Objective
@@ -31,23 +32,6 @@ class Gradients(dict[Any, Array]):
         return self
 
 
-def cluster_numbers(groups: Any) -> tuple[Array, list[Any]]:
-    """Each row's cluster, counted from 0, and each cluster's label."""
-    labels = np.asarray(groups, dtype=object if isinstance(groups, list | tuple) else None)
-    if labels.ndim != 1:
-        raise ValueError(f"groups must have one value a row, not shape {labels.shape}.")
-    try:
-        if (labels != labels).any() or (labels.dtype == object and np.equal(labels, np.array(None)).any()):
-            raise TypeError
-        if labels.dtype != object:
-            distinct, codes = np.unique(labels, return_inverse=True)
-            return codes, distinct.tolist()
-        numbers: dict[Any, int] = {}
-        return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.intp), list(numbers)
-    except TypeError:
-        raise ValueError("groups has missing values, or values that are not labels.") from None
-
-
 def cluster_meat(objective: Objective, theta: Array, directions: Array, groups: Array | Scan) -> tuple[Array, int]:
     """Also returns the number of clusters that have weight."""
     model = objective.to_params(theta), objective.scaling, directions
@@ -62,7 +46,7 @@ def cluster_meat(objective: Objective, theta: Array, directions: Array, groups: 
 
 
 def _gradients(params: Array, scaling: Scaling, directions: Array, data: MemoryDataset, groups: Any) -> Gradients:
-    codes, labels = cluster_numbers(groups)
+    codes, labels = group_numbers(groups)
     found = Gradients()
     for numbers, sums in _clusters(params, scaling, directions, data, codes):
         found.update(zip((labels[k] for k in numbers.tolist()), sums, strict=True))

@@ -6,8 +6,9 @@ import numpy as np
 
 from .. import parameters as rules
 from ..data import Array, Dataset
+from ..data.groups import group_numbers
 from ..solvers import Fit, Settings
-from .clusters import Scan, cluster_numbers
+from .clusters import Scan
 
 MAX_UNKNOWNS = 5000  # the covariance matrix then takes 200 MB
 MAX_CLASSES = 100  # the Hessian costs a Gram matrix for each pair of classes
@@ -20,7 +21,7 @@ OTHER_DATA = (
     "These are not the data that were fitted: {}. Pass summary the same X, y, sample_weight, offset and trials as"
     " fit, or fit again."
 )
-NAME_GROUPS = "Unless the data are in memory, X must be made of tables, and groups must name one of their columns."
+NAME_GROUPS = "Unless the data are in memory, groups must name a column, or be a key of each chunk or a Dask array."
 
 
 class FitRecord(TypedDict):
@@ -125,7 +126,7 @@ class Request(NamedTuple):
         if base_class is not None and base_class not in (allowed := labels if len(labels) > 2 else labels[:1]):
             raise ValueError(f"base_class must be one of {allowed}, not {base_class!r}.")
         base = 0 if base_class is None else labels.index(base_class)
-        numbers = groups if groups is None or callable(groups) else cluster_numbers(groups)[0]
+        numbers = groups if groups is None or callable(groups) else group_numbers(groups)[0]
         return cls(cov_type, weight_type, numbers, alpha, base, profile)
 
     def check_data(self, data: Dataset, record: FitRecord) -> None:

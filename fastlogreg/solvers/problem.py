@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     tol: float = DEFAULT_TOL
     max_iter: int = 10_000
     template: Objective | None = None  # `Problem.base` for another target, which lends all but its data
+    own_weights: bool = False  # other than the template's, so that `standardize` gives another penalty
 
     def tidied(self, params: Array, loss: Loss) -> Array:
         """Exactly on any bound that a change of units has rounded off, and with intercepts that sum to zero."""
@@ -89,18 +90,20 @@ class Problem:
 
     def __init__(self, data: Dataset, settings: Settings) -> None:
         self.data, self.settings = data, settings
-        if like := settings.template:
+        if (like := settings.template) and not (settings.own_weights and settings.standardize):
             self.scaling, self.base = like.scaling, Objective(data, like.scaling, like.penalty, like.dtype, like.group)
             return
-        self.scaling = pilot_scaling(data, settings.fit_intercept)
+        self.scaling = like.scaling if like else pilot_scaling(data, settings.fit_intercept)
         self.scale = np.ones(len(self.scaling.inv_scale))  # the penalty acts on coefficient * scale
         self.scale[-1] = 0
         if settings.standardize:
             deviation = mean_and_deviation(data)[1]
             self.scale[:-1] = np.where(deviation > 0, deviation, 1)
-        if settings.strength:  # keep the penalty on a vanishingly small column from overflowing
+        if settings.strength and not like:  # keep the penalty on a vanishingly small column from overflowing
             np.minimum(self.scaling.inv_scale[:-1], 1e50 / self.scale[:-1], out=self.scaling.inv_scale[:-1])
         self.base = self._objective_of_unit_strength()
+        if like:
+            self.base.dtype, self.base.group = like.dtype, like.group
 
     def objective(self, strength: float) -> Objective:
         return self.base.times(strength)

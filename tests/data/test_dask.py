@@ -67,7 +67,7 @@ def test_data_frames_with_categories():
     with pytest.raises(ValueError, match="same partitions"):
         LogisticRegression().fit(parts[["a"]], frame["y"])
     with pytest.raises(ValueError, match="in memory"):
-        LogisticRegressionCV().fit(parts[["a"]], parts["y"])
+        LogisticRegressionCV(cv=[([0], [1])]).fit(parts[["a"]], parts["y"])
 
 
 def test_a_worker_may_die_during_the_fit(tmp_path):

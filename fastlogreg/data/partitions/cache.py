@@ -8,6 +8,7 @@ import numpy as np
 from fastlogreg_kernels.machine import MANY_NUMBERS
 
 from ...model import Target
+from ..groups import row_hashes
 from ..inputs import Classes, refuse_non_finite
 from ..matrices.dense import Dense
 from ..matrices.features import Array, Features
@@ -20,7 +21,7 @@ from .cached import Cached, as_mapped
 from .census import Census, check_chunk, count_chunk
 from .kept import KeptColumn, KeptTable, Store, Stored
 from .reading import Chunk
-from .spool import Budget
+from .spool import Budget, Spool
 from .stack import FeatureStack, slices, stack_features, stack_rows
 
 
@@ -38,8 +39,9 @@ class Kept(NamedTuple):
 
 
 class Cache:
-    def __init__(self, budget: Budget, missing: str, schema: Schema | None = None) -> None:
-        """Given the `schema`, tables are encoded at once."""
+    def __init__(self, budget: Budget, missing: str, schema: Schema | None = None, seed: int | None = None) -> None:
+        """Given the `schema`, tables are encoded at once. Given a `seed`, the rows are hashed."""
+        self.seed, self.hashes = seed, Spool(budget)
         self.budget, self.missing, self.schema = budget, missing, schema
         self.stack, self.store = FeatureStack(budget), Store(budget)
         self.names: list[Name] = []  # of the stack's columns, if they come from tables
@@ -53,6 +55,8 @@ class Cache:
         target, weights = self.store.keep_target(y, len(labels)), self.store.keep(weight)
         offset = self.store.keep(found.offset)
         self.chunks.append(Kept(*X, getattr(found.X, "names", ()), len(y), labels, target, weights, offset))
+        if self.seed is not None:
+            self.hashes.append(row_hashes(found.X, chunk.groups, self.seed))
         return count_chunk(found, self.missing)
 
     def _keep_features(self, features: Features) -> slice | None:
@@ -80,7 +84,10 @@ class Cache:
         features = self._encoded(schema, n_threads) if schema and not self.schema else self.stack.features()
         features = as_mapped(features) if self.budget.spilled else features
         features.schema, edges = schema, np.cumsum([0] + [chunk.n_rows for chunk in self.chunks]).tolist()
-        return Cached(features, y, weight, offset, totals, n_threads, edges=edges, mapped=self.budget.spilled)
+        data = Cached(features, y, weight, offset, totals, n_threads, edges=edges, mapped=self.budget.spilled)
+        if self.hashes.size:
+            data.hashes = self.hashes.array()
+        return data
 
     def _rows(self, classes: Classes) -> Iterator[tuple[Target, Array, Array]]:
         for chunk in self.chunks:

@@ -84,6 +84,7 @@ class Cached(MemoryDataset):
 
     def views(self, parts: Iterable[slice]) -> Views:
         plain = MemoryDataset(self.features, self.y, self.weight, self.offset, self.class_totals, self.n_threads)
+        plain.hashes = self.hashes
         return Views(plain._subset(_view(self.features, rows), rows, self.weight[rows]) for rows in parts)
 
     def take(self, rows: Array, weight: Array) -> MemoryDataset:

@@ -11,6 +11,7 @@ from fastlogreg_kernels.checks import NO_VECTOR, copy_rows
 
 from ...model import Scaling, Shares, Target
 from ..dataset import moments_of
+from ..groups import chunk_groups
 from ..inputs import Observed, as_array, as_features, as_observed, as_table, as_weights, refuse_non_finite
 from ..matrices.features import Array, Features, Moments
 from ..matrices.formats import as_csr
@@ -164,7 +165,8 @@ def take_census(chunk: Chunk, sample_values: int, missing: str) -> Census:
     own_weight = as_weights(chunk.sample_weight, len(y)) if isinstance(y, Shares) else weight
     own_weight = own_weight[kept] if len(own_weight) else np.ones(len(kept))
     given, trials = _as_given(chunk, labels, y[kept], kept)
-    rows = Chunk(_take(X, kept), given, own_weight, offset[kept] if len(offset) else None, trials)
+    groups = None if chunk.groups is None else chunk_groups(chunk.groups, len(y))[kept]
+    rows = Chunk(_take(X, kept), given, own_weight, offset[kept] if len(offset) else None, trials, groups)
     pieces = [Piece(rows, keys[kept], favours[numbers[kept]], rate, row_size)] if len(kept) else []
     return census._replace(checksum=sums, pieces=pieces)
 

@@ -45,11 +45,14 @@ class DaskPartitions:
         sample_weight: Any = None,
         offset: Any = None,
         trials: Any = None,
+        groups: Any = None,
         columns: Sequence[Any] | None = None,
     ) -> None:
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
-        self.partitions = _partitions(X, columns, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
+        self.partitions = _partitions(
+            X, columns, y=y, sample_weight=sample_weight, offset=offset, trials=trials, groups=groups
+        )
 
     def census(self, count: Callable[[Chunk, int], Census]) -> Census:
         share = SAMPLE_VALUES // 2 // len(self.partitions)

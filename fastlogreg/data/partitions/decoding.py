@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ..groups import row_hashes
 from ..inputs import Classes, as_features, as_observed, as_table
 from ..matrices.features import Result
 from ..memory import MemoryDataset
@@ -34,6 +35,7 @@ class Decoder(NamedTuple):
     missing: str
     width: int
     n_threads: int
+    seed: int | None = None  # of the rows' hashes, if they are wanted
 
     def decode(self, chunk: Chunk) -> Decoded:
         table = as_table(chunk.X, self.missing)
@@ -47,7 +49,10 @@ class Decoder(NamedTuple):
         y = y if len(labels) == len(known) else y.placed(known.searchsorted(labels), len(known))
         y, weight, offset = self.classes.apply(y, weight, chunk.offset)
         sums = checksum(features, observed, offset)
-        return MemoryDataset(features, y, weight, offset, np.ones(len(self.classes.fitted)), self.n_threads), sums
+        data = MemoryDataset(features, y, weight, offset, np.ones(len(self.classes.fitted)), self.n_threads)
+        if self.seed is not None:
+            data.hashes = row_hashes(table or features, chunk.groups, self.seed)
+        return data, sums
 
 
 class Decoding:

@@ -66,8 +66,12 @@ class Partitioned(Dataset):
         self.meter = Meter(self.features.work)  # the first read. The sample is in memory, so reading it does not count
 
     def map(self, task: Callable[[Iterator[Block]], Result], effort: float = 1, *row_limits: int) -> list[Result]:
+        return [self.sum_partitions(partial(_run, task, effort, row_limits))]
+
+    def sum_partitions(self, compute: Callable[[MemoryDataset], Result]) -> Result:
+        """One pass: `compute` of each partition, combined."""
         self.meter.work += self.features.work
-        return [self.parts.sum(partial(_run, self.steps, task, effort, row_limits))]
+        return self.parts.sum(partial(_computed, self.steps, compute))
 
     def partitions(self) -> Iterator[MemoryDataset]:
         return (_after(self.steps, data) for data in self.parts)
@@ -87,6 +91,7 @@ class Partitioned(Dataset):
         if self.sample_rate < 1:
             return self
         self.map(_nothing)  # so that a source which cannot be read twice fails at every size
+        self.kept.features.schema = self.features.schema
         return self.kept
 
     def some_rows(self, size: int) -> MemoryDataset:
@@ -101,6 +106,18 @@ class Partitioned(Dataset):
 
     def canonical(self) -> "Partitioned":
         return self._view(methodcaller("canonical"))
+
+    def changed(self, step: Step, class_totals: Array) -> "Partitioned":
+        """With other targets or weights, which `step` gives each partition and which add up to `class_totals`."""
+        view = Partitioned(self.parts, step(self.kept), self.sample_rate, self.features.shape[0], class_totals, None)
+        view.steps, view.features, view.meter = (*self.steps, step), self.features, self.meter
+        return view
+
+    def read_through(self, parts: Parts) -> "Partitioned":
+        """The same rows, from `parts` that give these partitions."""
+        view = copy(self)
+        view.parts, view.steps = parts, ()
+        return view
 
     def _view(self, step: Step) -> "Partitioned":
         view = copy(self)
@@ -118,9 +135,13 @@ def _after(steps: tuple[Step, ...], data: MemoryDataset) -> MemoryDataset:
     return data
 
 
-def _run(steps: tuple[Step, ...], task: Any, effort: float, row_limits: tuple[int, ...], data: MemoryDataset) -> Any:
+def _computed(steps: tuple[Step, ...], compute: Callable[[MemoryDataset], Result], data: MemoryDataset) -> Result:
     with np.errstate(all="ignore"):
-        return combine(_after(steps, data).map(task, effort, *row_limits))
+        return compute(_after(steps, data))
+
+
+def _run(task: Any, effort: float, row_limits: tuple[int, ...], data: MemoryDataset) -> Any:
+    return combine(data.map(task, effort, *row_limits))
 
 
 def as_partitioned(
@@ -130,25 +151,35 @@ def as_partitioned(
     settle: Callable[[Schema], Schema],
     n_threads: int,
     cache_size: float | None = CACHE_SIZE,
+    seed: int | None = None,
 ) -> tuple[Dataset, Array]:
-    """Read the source for the first time. Returns the data and its classes, as `as_dataset` does."""
+    """Read the source for the first time. Returns the data and its classes, as `as_dataset` does.
+
+    With a `seed`, the rows have `hashes`.
+    """
     found = None
     if cache_size is not None and isinstance(source, Chunks):
-        found = _cached(source, class_weight, missing, settle, n_threads, 1e6 * cache_size)
-    data, classes = found or _uncached(source, class_weight, missing, settle, n_threads, 1e6 * (cache_size or 0))
+        found = _cached(source, class_weight, missing, settle, n_threads, 1e6 * cache_size, seed)
+    data, classes = found or _uncached(source, class_weight, missing, settle, n_threads, 1e6 * (cache_size or 0), seed)
     check_size(data.features, len(classes))
     return data, classes
 
 
 def _cached(
-    source: Chunks, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int, size: float
+    source: Chunks,
+    class_weight: Any,
+    missing: str,
+    settle: Callable[[Schema], Schema],
+    n_threads: int,
+    size: float,
+    seed: int | None,
 ) -> tuple[Dataset, Array] | None:
     """None if the disk is full."""
 
     def read(known: Schema | None) -> tuple[Cached, Array] | Schema:
         """Only the schema, if it takes a second read to encode the tables under it."""
         with Budget(size) as budget:
-            census = source.census((cache := Cache(budget, missing, known)).count)
+            census = source.census((cache := Cache(budget, missing, known, seed)).count)
             classes, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
             schema = known or (census.schema and settle(census.schema))
             if schema and not known and not can_encode(schema):
@@ -174,13 +205,19 @@ def _cached(
 
 
 def _uncached(
-    source: Source, class_weight: Any, missing: str, settle: Callable[[Schema], Schema], n_threads: int, size: float
+    source: Source,
+    class_weight: Any,
+    missing: str,
+    settle: Callable[[Schema], Schema],
+    n_threads: int,
+    size: float,
+    seed: int | None,
 ) -> tuple[Dataset, Array]:
     census = source.census(partial(take_census, missing=missing))
     classes, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
     schema = census.schema and settle(census.schema)
     width = sum(map(len, term_ranges(schema).values())) if schema else census.width
-    decoder, n = Decoder(classes, schema, missing, width, source.n_threads), census.checksum.n_rows
+    decoder, n = Decoder(classes, schema, missing, width, source.n_threads, seed), census.checksum.n_rows
     kept = stack_datasets([decoder.decode(piece.weighted())[0] for piece in census.pieces], n_threads)
     rate = min(piece.rate for piece in census.pieces)
     if isinstance(source, DaskPartitions) and rate < 1 and n * kept.row_bytes <= size:

@@ -5,7 +5,7 @@ argument names. `y`, `sample_weight`, `offset` and `trials` are each a column's 
 offsets and counts are lists of names. Beside a Dask frame, they may also be Dask collections.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from sys import modules
@@ -17,7 +17,7 @@ from narwhals.dependencies import get_polars, get_pyarrow, is_duckdb_relation, i
 
 from ..inputs import as_weights
 from ..matrices.features import Array
-from ..tables.table import as_frame
+from ..tables.table import as_frame, is_table
 from .chunks import Chunks
 from .dask import DaskPartitions, is_dask
 from .decoding import Source
@@ -43,6 +43,17 @@ def is_query(X: Any) -> bool:
     return is_polars_lazyframe(X) or is_duckdb_relation(X) or bool(arrow and isinstance(X, arrow.Dataset))
 
 
+def is_chunks(X: Any) -> bool:
+    """Rather than rows, which may also come as a list."""
+    if not isinstance(X, list | tuple):
+        in_memory = hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, Mapping | str | None)
+        return not (is_query(X) or in_memory)
+    first = X[0] if X else ((), ())
+    if isinstance(first, Mapping):
+        first = (first["X"], first["y"]) if {"X", "y"} <= first.keys() else ()
+    return isinstance(first, list | tuple) and len(first) == 2 and (is_table(first[0]) or np.ndim(first[1]) > 0)
+
+
 def source_of(X: Any, columns: Sequence[Any] | None, n_threads: int, **per_row: Any) -> Source:
     if is_dask(X):
         return DaskPartitions(X, columns=columns, **per_row)
@@ -64,7 +75,7 @@ def accuracy(score: Callable[..., float], source: Source) -> float:
     def count(chunk: Chunk) -> tuple[float, float]:
         weight = as_weights(chunk.sample_weight, n := chunk.X.shape[0], chunk.trials)
         total = weight.sum() if len(weight) else n
-        return total and total * score(*chunk), total
+        return total and total * score(chunk.X, chunk.y, chunk.sample_weight, chunk.offset, chunk.trials), total
 
     right, total = source.sum(lambda chunk: chunk, count) or (0, 0)
     if not total:

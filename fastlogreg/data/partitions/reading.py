@@ -23,6 +23,7 @@ class Chunk(NamedTuple):
     sample_weight: Any = None
     offset: Any = None
     trials: Any = None
+    groups: Any = None
 
 
 class ChunkReader:
@@ -33,8 +34,9 @@ class ChunkReader:
             raise ValueError(ONE_SHOT)
         self.chunks = chunks
         self.last: Iterator[Any] | None = None
+        self.has_groups: bool | None = None  # known once a chunk has been read
 
-    def read(self, prepare: Callable[[Chunk], Prepared]) -> Iterator[Prepared]:
+    def read(self, prepare: Callable[[Chunk], Prepared]) -> Generator[Prepared, None, None]:
         """One pass over the chunks that have rows. The next is read and prepared while the caller works.
 
         A reader may then overwrite the last chunk, so what `prepare` returns must share no memory with it.
@@ -50,6 +52,11 @@ class ChunkReader:
             finally:
                 reader.submit(prepared.close)
 
+    def starts_with_groups(self) -> bool:
+        """Reads only the first chunks."""
+        with closing(self.read(lambda chunk: chunk.groups is not None)) as found:
+            return next(found, False)
+
     def _prepared(self, prepare: Callable[[Chunk], Prepared]) -> Generator[Prepared, None, None]:
         """All of this runs in the reading thread, since some readers must stay in the one that opened them."""
         source = iter(self.chunks() if callable(self.chunks) else self.chunks)
@@ -61,6 +68,9 @@ class ChunkReader:
                 try:
                     chunk = _as_chunk(item)
                     if _length(chunk.X) or _length(chunk.y):
+                        if self.has_groups == (chunk.groups is None):
+                            raise ValueError("Either every chunk must have groups, or none.")
+                        self.has_groups = chunk.groups is not None
                         yield prepare(chunk)
                 except ValueError as error:
                     error.add_note(f"This is in chunk {number}, counting from 0.")
@@ -74,7 +84,8 @@ def _as_chunk(item: Any) -> Chunk:
         chunk = Chunk(*item)
     else:
         raise TypeError(
-            "Each chunk must be (X, y), or a dict with the keys X and y, and perhaps sample_weight, offset and trials."
+            "Each chunk must be (X, y), or a dict with the keys X and y, and perhaps sample_weight, offset, trials"
+            " and groups."
         )
     return Chunk(*split_named(**chunk._asdict()))
 

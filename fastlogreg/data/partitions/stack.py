@@ -120,4 +120,5 @@ def stack_datasets(parts: list[MemoryDataset], n_threads: int) -> MemoryDataset:
     with Budget(sum(len(part.y) * (2 * part.row_bytes + row_bytes) for part in parts)) as budget:
         features = stack_features((part.features for part in parts), budget)
         y, weight, offset = stack_rows(((part.y, part.weight, part.offset) for part in parts), budget)
-    return MemoryDataset(features, y, weight, offset, y.totals(weight, len(parts[0].class_totals)), n_threads)
+    totals, hashes = y.totals(weight, len(parts[0].class_totals)), np.concatenate([part.hashes for part in parts])
+    return MemoryDataset(features, y, weight, offset, totals, n_threads, hashes=hashes)

@@ -1,4 +1,4 @@
-"""Cross-validation: the `estimator` searches over `folds`, whose held-out rows `scoring` measures."""
+"""Cross-validation: the `estimator` runs a `search` over `folds`, or `hashed` ones, which `scoring` measures."""
 
 from .estimator import LogisticRegressionCV
 

@@ -1,31 +1,39 @@
 """Choose the penalty by cross-validation."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
+
+from fastlogreg_kernels.threads import thread_count
 
 from ... import parameters as rules
 from ... import plots, progress, solvers
 from ...data import Array, Dataset
 from ...data.arguments import split_named
+from ...data.formula import formula_columns
+from ...data.inputs import as_observed
+from ...data.partitions.chunks import Chunks
 from ...data.partitions.dask import is_dask
-from ...data.partitions.partitioned import CACHE_SIZE
-from ...data.partitions.queries import is_query
+from ...data.partitions.partitioned import CACHE_SIZE, Source
+from ...data.partitions.queries import is_query, source_of
 from ...data.tables.gaps import to_zero_filled
 from ...model import Shares
-from ...solvers import DEFAULT_TOL, Fit, Settings, Status
-from ...solvers.blas import single_threaded_blas
-from ..absent import has_one_class, with_absent, without_absent
+from ...solvers import DEFAULT_TOL, Fit, Status
+from ..absent import has_one_class
 from ..exact import ExactClassifier
 from ..outcome import warn_about
-from ..path import fits_along, grid_of
+from ..path import grid_of
 from .folds import Folds, check_scores, choose, scored_folds
+from .hashed import HashedFolds, fold_count
 from .legacy import legacy_attributes, score_table
 from .scoring import LOG_LOSS, SCORING, StandIn, as_scorer, by_class, rows_of
+from .search import Plan, Search
 
 PATH_VALUES = 1_000_000  # the most in `coefs_paths_`, unless it is asked for
 
@@ -41,7 +49,8 @@ class LogisticRegressionCV(ExactClassifier):
         The values of l1_ratio to try. None is the one that `penalty` names, by default 0.
     cv : int, splitter, iterable of (train, test) or None
         As in scikit-learn; by default five stratified folds. On whole-number counts, None or an int splits the trials
-        within each row. A splitter always holds out whole rows.
+        within each row. A splitter always holds out whole rows. Chunks, queries and Dask take only None or an int,
+        and their folds hold out whole rows, by a hash that `random_state` seeds.
     scoring : "auto", str, scorer or None
         What the search and `score` measure, as in scikit-learn, where None is the accuracy. "auto" searches by the log
         loss, and leaves `score` the accuracy. Held-out rows count by their `sample_weight`.
@@ -150,23 +159,52 @@ class LogisticRegressionCV(ExactClassifier):
         groups: Any = None,
         trials: Any = None,
     ) -> Self:
-        """As `LogisticRegression.fit`. `groups` goes to the splitter, and may be the name of a column too."""
+        """As `LogisticRegression.fit`. `groups` goes to the splitter, and may be the name of a column too.
+
+        The rows of a query or of Dask get their folds from a hash of their values in X, or else of their `groups`.
+        """
         self._check_parameters()
-        if is_query(X) or is_dask(X):
-            raise ValueError("Cross-validation needs the data in memory.")
         per_row = self._per_row(y, sample_weight, offset, trials)
+        if is_query(X) or is_dask(X):
+            per_row["groups"] = groups
+            source = source_of(X, formula_columns(self.formula, X, per_row), thread_count(self.n_threads), **per_row)
+            return self._fit(*self._read(source, lambda: groups is not None))
         X, y, sample_weight, offset, trials, groups = split_named(X, **per_row, groups=groups)
         data, classes = self._dataset(X, y, sample_weight, offset, allow_one_class=True, trials=trials)
-        ratios = self._l1_ratios()
-        rows = data.random_access
-        assert rows
+        self._l1_ratios()
         if has_one_class(data):
             return self._fit_one_class(data, classes)
+        observed = as_observed(y, sample_weight, trials, data.features.shape[0])
+        folds = Folds(X, observed, self.class_weight, data.resident, classes)
+        plan = folds.plan(*folds.split(self.cv, groups, sample_weight), self._search_scoring())
+        return self._fit(data, classes, plan, data)
+
+    def fit_chunks(self, chunks: Any) -> Self:
+        """As `LogisticRegression.fit_chunks`. Folds come from a hash of each row, or of a chunk's `groups`."""
+        self._check_parameters()
+        source = Chunks(chunks, thread_count(self.n_threads))
+        return self._fit(*self._read(source, lambda: bool(source.reader.has_groups)))
+
+    def _read(self, source: Source, grouped: Callable[[], bool]) -> tuple[Dataset, Array, Plan, Dataset]:
+        """The arguments of `_fit`. Whether chunks are `grouped` is known only once they have been read."""
+        n_folds, scoring, _ = fold_count(self.cv), self._search_scoring(), self._l1_ratios()
+        if not hasattr(get_scorer(scoring), "_score_func"):
+            raise ValueError(f"scoring={scoring!r} may look at X, so it needs the data in memory. Use make_scorer.")
+        seed = 0 if self.random_state is None else check_random_state(self.random_state).randint(2**31 - 1)
+        read, labels = self._partitioned(source, seed)
+        folds = HashedFolds(read.held_whole(), labels, self.class_weight, n_folds)
+        return folds.data, folds.classes, folds.plan(scoring, grouped()), read
+
+    def _fit(self, data: Dataset, classes: Array, plan: Plan, metered: Dataset) -> Self:
+        """`metered` counts the passes. It differs from `data` if the sample of the partitions holds every row."""
+        ratios = self._l1_ratios()
         settings = [self._settings(data, 1.0, ratio) for ratio in ratios]
         grid = grid_of(self.Cs, data, settings, allow_inf=True)
-        failures: list[Fit] = []
-        folds = Folds(X, y, sample_weight, trials, self.class_weight, rows, classes)
-        scores, n_iter, paths = self._search(folds, groups, settings, grid, failures)
+        n_values = plan.n_folds * len(ratios) * len(grid) * data.n_scores * (data.features.shape[1] + 1)
+        search = Search(data, plan, settings, grid, not self.refit or self._keeps_paths(n_values))
+        with progress.steps(self.verbose, search.scores.size, "folds") as advance:
+            search.run(advance)
+        scores, paths, failure = search.scores, search.paths, search.failure
         check_scores(scores)
 
         if self.refit:
@@ -179,18 +217,19 @@ class LogisticRegressionCV(ExactClassifier):
             ratio, C = float(ratios[best_ratios].mean()), float(grid[best_Cs].mean())
             fit = Fit(paths[used, best_ratios, best_Cs].mean(axis=0), Status.CONVERGED, [])
         self._keep(data, classes, fit, C)
-        self.converged_ &= bool(self.refit or not failures)
+        self.converged_ &= bool(self.refit or not failure)
+        self.n_passes_ = metered.n_passes
 
         results = {"C_": C, "l1_ratio_": ratio, "Cs_": grid, "l1_ratios_": ratios, "scores_": scores}
         if paths.size and self._keeps_paths(paths.size):
             paths = to_zero_filled(paths, self._schema)
             results["coefs_paths_"] = paths if self.fit_intercept else paths[..., :-1]
         if self.use_legacy_attributes:
-            results = legacy_attributes(results, n_iter, classes, self.l1_ratios is not None)
+            results = legacy_attributes(results, search.n_iter, classes, self.l1_ratios is not None)
         self.__dict__.pop("coefs_paths_", None)
         self.__dict__.update(results)
-        if failures and fit.status is Status.CONVERGED:
-            warn_about(failures[0], self._schema, where="In a training fold: ")
+        if failure and fit.status is Status.CONVERGED:
+            warn_about(failure, self._schema, where="In a training fold: ")
         warn_about(fit, self._schema)
         return self
 
@@ -255,37 +294,3 @@ class LogisticRegressionCV(ExactClassifier):
 
     def _keeps_paths(self, n_values: int) -> bool:
         return n_values <= PATH_VALUES if self.keep_paths is None else self.keep_paths
-
-    def _search(
-        self, folds: Folds, groups: Any, settings: list[Settings], grid: Array, failures: list[Fit]
-    ) -> tuple[Array, Array, Array]:
-        """The scores, the iterations and the models, by fold, l1_ratio and C. The last is empty unless it is needed."""
-        scoring = self._search_scoring()
-        scorer = None if scoring == LOG_LOSS else as_scorer(scoring, folds.classes)
-        n_folds, sides = folds.split(self.cv, groups)
-        shape = n_folds, len(settings), len(grid)
-        size = folds.data.n_scores, folds.data.features.shape[1] + 1
-        needed = not self.refit or self._keeps_paths(int(np.prod(shape + size)))
-        scores, n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
-        paths, order = np.full(shape + size if needed else 0, np.nan), np.argsort(grid, kind="stable")
-
-        def models(fits: Iterable[Fit], fold: Dataset, k: int, i: int) -> Iterator[Array]:
-            for j, fit in zip(order, fits, strict=True):
-                params, n_iter[k, i, j] = with_absent(fit.params, fold.class_totals > 0), self._n_iterations(fit)
-                if needed:
-                    paths[k, i, j] = params
-                yield params
-
-        steps = progress.steps(self.verbose, scores.size, "folds")
-        with single_threaded_blas, np.errstate(all="ignore"), steps as advance:
-            for k, (train, test) in enumerate(sides):
-                fold = folds.training(train)
-                trained = fold.class_totals > 0
-                # Whatever C is, a row of an unseen class has an endless log loss, which would drown the others'.
-                held_out = folds.held_out(test, trained | (scorer is not None))
-                if np.count_nonzero(trained) < 2 or not len(held_out.rows):
-                    continue
-                for i, each in enumerate(settings):
-                    fits = fits_along(without_absent(fold), each, grid[order], advance, failures)
-                    scores[k, i, order] = held_out.scores(scorer, models(fits, fold, k, i))
-        return scores, n_iter, paths

@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +13,12 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.model_selection import KFold, check_cv
 
 from ...data import Array, MemoryDataset
-from ...data.inputs import as_observed, as_weights, class_factors
+from ...data.dataset import Meter
+from ...data.inputs import Observed, as_weights, class_factors
 from ...model import Shares, Target
-from .scoring import HeldOut
+from ..absent import without_absent
+from .scoring import LOG_LOSS, HeldOut, Scorer, as_scorer
+from .search import Fold, Plan
 
 COUNT_ROUNDING = 1e-14  # of a row's trials, which its counts were divided by
 MOST_STRATIFIED = 10**9  # NumPy's limit on the trials to draw from without replacement
@@ -30,15 +35,21 @@ class Side(NamedTuple):
 class Folds:
     """`data` numbers only the classes that have weight, so y is read again to tell the other rows apart."""
 
-    def __init__(
-        self, X: Any, y: Any, sample_weight: Any, trials: Any, class_weight: Any, data: MemoryDataset, classes: Array
-    ) -> None:
+    def __init__(self, X: Any, observed: Observed, class_weight: Any, data: MemoryDataset, classes: Array) -> None:
         self.X, self.class_weight, self.data, self.classes = X, class_weight, data, classes
-        self.labels, self.y, self.weight, _ = as_observed(y, sample_weight, trials, len(data.y))
-        self.sample_weight = sample_weight
-        self.present = np.isin(self.labels, classes)
+        self.labels, self.y, self.weight, _ = observed
+        self.present, self.lock = np.isin(self.labels, classes), Lock()
 
-    def split(self, cv: Any, groups: Any) -> tuple[int, Iterator[tuple[Side, Side]]]:
+    def plan(self, n_folds: int, sides: Iterator[tuple[Side, Side]], scoring: Any) -> Plan:
+        scorer = None if scoring == LOG_LOSS else as_scorer(scoring, self.classes)
+        return Plan(n_folds, (partial(self._fold, scorer, *pair) for pair in sides))
+
+    def numbered(self, numbers: Array, n_folds: int) -> Iterator[tuple[Side, Side]]:
+        """The sides of the folds that hold out the rows with their number."""
+        for held in (numbers == k for k in range(n_folds)):
+            yield Side(np.flatnonzero(~held), self.y, self.weight), Side(np.flatnonzero(held), self.y, self.weight)
+
+    def split(self, cv: Any, groups: Any, sample_weight: Any) -> tuple[int, Iterator[tuple[Side, Side]]]:
         """The number of folds, and each one's training and held-out side."""
         numbers = self.y.likeliest().astype(np.min_scalar_type(len(self.labels)))
         if isinstance(self.y, Shares) and (cv is None or isinstance(cv, Integral)):
@@ -47,8 +58,8 @@ class Folds:
             cv = KFold(default if cv is None else cv, shuffle=True, random_state=0)  # tables of counts come sorted
             if counts is not None:
                 if groups is not None:
-                    warnings.warn("groups is ignored unless cv is a splitter such as GroupKFold.", stacklevel=4)
-                return cv.n_splits, self._split_trials(counts, cv.n_splits)
+                    warnings.warn("groups is ignored unless cv is a splitter such as GroupKFold.", stacklevel=3)
+                return cv.n_splits, self._split_trials(counts, cv.n_splits, sample_weight)
         elif cv is None:  # stratification needs a class with a row for each fold
             cv = int(np.clip(np.bincount(numbers).max(), 2, 5))
         splitter, rows = check_cv(cv, numbers, classifier=True), np.arange(len(numbers))
@@ -58,7 +69,17 @@ class Folds:
             for train, test in splitter.split(*splitting)
         )
 
-    def training(self, side: Side) -> MemoryDataset:
+    def _fold(self, scorer: Scorer | None, train: Side, test: Side, n_threads: int) -> Fold | None:
+        whole = replace(self.data, n_threads=n_threads, meter=Meter())
+        data = self._training(whole, train)
+        trained = data.class_totals > 0
+        # Whatever C is, a row of an unseen class has an endless log loss, which would drown the others'.
+        held_out = self._held_out(whole, test, trained | (scorer is not None))
+        if np.count_nonzero(trained) < 2 or not len(held_out.rows):
+            return None
+        return Fold(without_absent(data, trained), trained, partial(held_out.scores, scorer))
+
+    def _training(self, whole: MemoryDataset, side: Side) -> MemoryDataset:
         """All the rows, uncopied, with weight only on those of this side."""
         y, weight = side.y, np.bincount(side.rows, minlength=len(side.y)).astype(np.float64)
         if len(side.weight):
@@ -66,9 +87,9 @@ class Folds:
         if self.class_weight is not None and weight.any():
             totals = y.totals(weight, len(self.labels))
             y, weight = y.weighted(class_factors(self.class_weight, self.labels, totals), weight)
-        return replace(self.data, y=self._of_classes(y)).reweighted(weight)
+        return replace(whole, y=self._of_classes(y)).reweighted(weight)
 
-    def held_out(self, side: Side, scored: Array) -> HeldOut:
+    def _held_out(self, whole: MemoryDataset, side: Side, scored: Array) -> HeldOut:
         """What has weight on this side, in the classes that are `scored`."""
         factors = np.zeros(len(self.labels))
         factors[self.present] = scored
@@ -76,18 +97,19 @@ class Folds:
         kept = np.flatnonzero(weight)
         weighted = len(side.weight) or isinstance(y, Shares)
         sample_weight = weight[kept] if weighted else None
-        return HeldOut(self.X, self.data, self.classes, side.rows[kept], self._of_classes(y[kept]), sample_weight)
+        own = side.rows[kept], self._of_classes(y[kept]), sample_weight
+        return HeldOut(self.X, whole, self.classes, *own, self.lock)
 
     def _of_classes(self, y: Target) -> Target:
         return y if self.present.all() else y.among(self.present)
 
-    def _split_trials(self, counts: Array, n_folds: int) -> Iterator[tuple[Side, Side]]:
+    def _split_trials(self, counts: Array, n_folds: int, sample_weight: Any) -> Iterator[tuple[Side, Side]]:
         """As shuffled, stratified folds of the expanded rows would. Even parts would make the two sides too alike."""
         rng, left, rows = np.random.default_rng(0), counts.copy(), np.arange(len(counts))
 
         def side(own: Array) -> Side:
             trials = own.sum(axis=1, dtype=np.float64)
-            return Side(rows, Shares.of(own, trials), as_weights(self.sample_weight, len(rows), trials))
+            return Side(rows, Shares.of(own, trials), as_weights(sample_weight, len(rows), trials))
 
         for folds_left in range(n_folds, 0, -1):
             held = np.column_stack([_draw(rng, column, folds_left) for column in left.T])
@@ -122,7 +144,7 @@ def check_scores(scores: Array) -> None:
         raise ValueError(f"Cross-validation gave no scores. {cause} Change cv or scoring, or merge the rare classes.")
     if not scored.all():
         message = f"The choice rests on {scored.sum()} of the {len(scored)} folds. {cause}"
-        warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
+        warnings.warn(message, UndefinedMetricWarning, stacklevel=4)
 
 
 def choose(scores: Array, Cs: Array, one_se: bool = False) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from inspect import signature
 from itertools import islice
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,11 @@ def by_class(scorer: Scorer, y: Shares, weight: Array | None) -> tuple[Array, La
     return rows[listed], labels[listed], None
 
 
+def batches(models: Iterator[Array]) -> Iterator[list[Array]]:
+    for first in models:
+        yield [first, *islice(models, BATCH_VALUES // first.size)]
+
+
 def rows_of(X: Any, rows: Array) -> Any:
     """In the form that the user gave, for a scorer that looks at them."""
     X = as_csr(X) if sp.issparse(X) else X
@@ -83,10 +89,17 @@ class StandIn(LogisticRegression):
 
 class HeldOut:
     def __init__(
-        self, X: Any, data: MemoryDataset, classes: Array, rows: Array, y: Target, sample_weight: Array | None
+        self,
+        X: Any,
+        data: MemoryDataset,
+        classes: Array,
+        rows: Array,
+        y: Target,
+        sample_weight: Array | None,
+        lock: Lock,
     ) -> None:
-        """`y` and `sample_weight` are those of these rows, without class weights."""
-        self.y = y
+        """`y` and `sample_weight` are those of these rows, without class weights. All folds share the `lock`."""
+        self.y, self.lock = y, lock
         self.source, self.whole, self.classes, self.rows, self.sample_weight = X, data, classes, rows, sample_weight
         self.weight = np.ones(len(rows)) if sample_weight is None else sample_weight
 
@@ -94,11 +107,12 @@ class HeldOut:
         """The score of each model, given by its `params`. None is the log loss, which the kernels compute."""
         if scorer is not None and isinstance(self.y, Shares):
             rows, y, weight = by_class(scorer, self.y, self.weight)
-            return HeldOut(self.source, self.whole, self.classes, self.rows[rows], y, weight).scores(scorer, models)
+            listed = HeldOut(self.source, self.whole, self.classes, self.rows[rows], y, weight, self.lock)
+            return listed.scores(scorer, models)
         if scorer is not None:
             return [self._score(scorer, params) for params in models]
         scores: list[float] = []
-        while batch := list(islice(models, 1 + BATCH_VALUES // (self.whole.n_scores * self.whole.features.shape[1]))):
+        for batch in batches(models):
             scores.extend(-self._losses(batch) / self.weight.sum())
         return scores
 
@@ -120,7 +134,8 @@ class HeldOut:
         offset = data.offset if len(data.offset) else None
         predict_X = partial(predict, data.features, params, offset, n_threads=data.n_threads)
         try:
-            return model.scored(scorer, self.X, self.classes[data.y.likeliest()], self.sample_weight, predict_X)
+            with self.lock:  # a scorer need not be safe in threads
+                return model.scored(scorer, self.X, self.classes[data.y.likeliest()], self.sample_weight, predict_X)
         except ValueError:
             if data.class_totals.all():
                 raise

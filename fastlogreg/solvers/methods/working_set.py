@@ -61,7 +61,7 @@ def working_sets(
         if len(trials) == 1 and not trials[0].radius:
             points = [base.times(ahead[0]).evaluate(thetas[0])]
         else:
-            grads = _loss_gradients(base, part, [trial.theta for trial in trials])
+            grads = _loss_gradients(base, part, columns, [trial.theta for trial in trials])
             points = [Point(theta, np.nan, grad) for theta, grad in zip(thetas, grads, strict=True)]
         del part  # which holds the copy of the columns
 
@@ -115,15 +115,15 @@ def _widened(theta: Array, columns: Array, shape: tuple[int, int]) -> Array:
     return whole
 
 
-def _loss_gradients(whole: Objective, part: Objective, thetas: list[Array]) -> list[Array]:
+def _loss_gradients(whole: Objective, part: Objective, columns: Array, thetas: list[Array]) -> list[Array]:
     """The gradients over all columns of several models on a few. They share one pass."""
-    params = np.asfortranarray(np.vstack([part.to_params(theta) for theta in thetas]))
-    few = part.data.random_access
-    assert few
+    few = part.data.random_access  # partitions hold no copy of the few columns
+    params = np.vstack([part.to_params(theta) for theta in thetas])
+    params = np.asfortranarray(params if few else _widened(params, columns, (len(params), whole.shape[1])))
 
     def residuals(block: Block) -> Array:
         n = len(block.y)
-        z = few.block(slice(block.start, block.start + n)).moves(params).reshape(n, len(thetas), -1)
+        z = (few.block(slice(block.start, block.start + n)) if few else block).moves(params).reshape(n, len(thetas), -1)
         z += block.offset.reshape(n, 1, -1) if len(block.offset) else 0
         repeated = block.y[np.arange(n).repeat(len(thetas))]
         errors = repeated.residuals(block.loss.probabilities(z.reshape(n * len(thetas), -1))).reshape(n, -1)

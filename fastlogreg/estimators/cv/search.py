@@ -1,0 +1,118 @@
+"""Fit a path on each fold, and score it. The folds run together."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from sklearn import config_context, get_config
+
+from fastlogreg_kernels.machine import THREAD_WORK
+
+from ...data import Array, Dataset, MemoryDataset
+from ...solvers import Fit, Settings
+from ...solvers.blas import single_threaded_blas
+from ...solvers.costs import NEWTON_UNKNOWNS
+from ...solvers.lockstep import Lockstep, Turns
+from ...solvers.problem import Problem
+from ...solvers.small import is_small
+from ...solvers.stopping import Watcher
+from ...solvers.together import in_lockstep, in_parallel, template_of
+from ..absent import with_absent
+from ..path import fits_along
+
+SPARE_BYTES = 400e6  # what the folds that are under way may hold together, or else as much as the data
+THREAD_SHARES = 8  # a dense pass that gives each thread so many times its least work keeps them all busy
+
+
+class Fold(NamedTuple):
+    data: Dataset  # to train on, without the classes that have no weight there
+    trained: Array  # which classes those are not
+    scores: Callable[[Iterator[Array]], list[float]]  # of models, on the held-out rows
+
+
+class Plan(NamedTuple):
+    n_folds: int
+    folds: Iterator[Callable[[int], Fold | None]]  # each is made for so many threads; None if it can have no score
+    turns: Turns | None = None  # that the folds must take, if they wait for each other's passes
+
+
+class Search:
+    """The scores, the iterations and the models, by fold, l1_ratio and C. `paths` is empty unless it is needed."""
+
+    def __init__(self, data: Dataset, plan: Plan, settings: list[Settings], grid: Array, keep_paths: bool) -> None:
+        self.data, self.plan, self.settings, self.grid = data, plan, settings, grid
+        shape, size = (plan.n_folds, len(settings), len(grid)), (data.n_scores, data.features.shape[1] + 1)
+        self.scores, self.n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
+        self.paths = np.full(shape + size if keep_paths else 0, np.nan)
+        self._failures: list[list[Fit]] = [[] for _ in range(plan.n_folds)]
+        self._work = [0] * plan.n_folds
+
+    @property
+    def failure(self) -> Fit | None:
+        """The first fit that stopped short."""
+        return next((own[0] for own in self._failures if own), None)
+
+    def run(self, advance: Watcher | None) -> None:
+        n_folds, folds, turns = self.plan
+        jobs = (partial(self._job, k, make, advance, get_config()) for k, make in enumerate(folds))
+        n_threads, rows = self.data.n_threads, self.data.resident
+        with single_threaded_blas, np.errstate(all="ignore"):
+            if turns:
+                in_lockstep(jobs, n_folds, n_threads, turns)
+                return
+            most = min(n_folds, _affordable_folds(rows, self.settings))
+            if lockstep := self._lockstep(most):
+                in_lockstep(jobs, n_folds, n_threads, lockstep, most)
+            else:
+                busy = not rows.features.skips_zeros and rows.features.work > THREAD_SHARES * THREAD_WORK * n_threads
+                in_parallel(jobs, 1 if busy else most, n_threads)
+        self.data.meter.work += sum(self._work)
+
+    def _lockstep(self, n_folds: int) -> Lockstep | None:
+        """If the folds can share their passes, their settings get the template that makes them."""
+        (settings, *others), strengths = self.settings, 1 / self.grid[self.grid < np.inf]
+        if others or settings.l1_ratio or not len(strengths) or is_small(self.data, settings):
+            return None
+        template = template_of(Problem(self.data, settings), strengths, n_folds)
+        if not isinstance(template.group, Lockstep):
+            return None
+        self.settings = [settings._replace(template=template, own_weights=True)]
+        return template.group
+
+    def _job(
+        self,
+        k: int,
+        make: Callable[[int], Fold | None],
+        advance: Watcher | None,
+        config: dict[str, object],
+        n_threads: int,
+        check: Callable[[], None],
+    ) -> None:
+        """`config` is scikit-learn's, which each thread has its own of."""
+        if not (fold := make(n_threads)):
+            return
+        order = np.argsort(self.grid, kind="stable")
+
+        def models(fits: Iterable[Fit], settings: Settings, i: int) -> Iterator[Array]:
+            for j, fit in zip(order, fits, strict=True):
+                check()
+                params = with_absent(fit.params, fold.trained)
+                self.n_iter[k, i, j] = min(len(fit.history), settings.max_iter)
+                if self.paths.size:
+                    self.paths[k, i, j] = params
+                yield params
+
+        with np.errstate(all="ignore"), config_context(**config):
+            for i, settings in enumerate(self.settings):
+                fits = fits_along(fold.data, settings, self.grid[order], advance, self._failures[k])
+                self.scores[k, i, order] = fold.scores(models(fits, settings, i))
+        self._work[k] = fold.data.meter.work
+
+
+def _affordable_folds(data: MemoryDataset, settings: list[Settings]) -> int:
+    """A fit holds arrays by row and by unknown, perhaps Hessians, and under L1 a copy of some columns."""
+    n, size = len(data.y), data.n_scores * (data.features.shape[1] + 1)
+    held = n * (72 + 16 * data.n_scores) + 8 * size * (50 + 3 * size * (size <= NEWTON_UNKNOWNS))
+    copied = n * data.row_bytes / 2 * any(each.l1_ratio for each in settings)
+    return max(1, int(max(SPARE_BYTES, n * data.row_bytes) // (held + copied)))
