@@ -31,6 +31,7 @@ from ..inference.request import NAME_GROUPS, OTHER_DATA, FitRecord, Request, che
 from ..inference.rows import Rows
 from ..inference.summary import Summary
 from .base import LinearClassifier
+from .references import avoiding_separated_references
 
 
 class InferenceMixin(LinearClassifier):
@@ -39,6 +40,7 @@ class InferenceMixin(LinearClassifier):
     _record: FitRecord
     converged_: bool
 
+    @avoiding_separated_references
     def summary(
         self,
         X: Any,

@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
+from sklearn.base import clone
 
 from fastlogreg import LogisticRegression, load
 from reference import make_dense, real_data
@@ -56,10 +57,40 @@ def test_a_level_without_events_is_as_if_its_rows_were_dropped(cov_type):
     assert np.isnan([effects.std_err[2], ours.contrast("level[c]").estimate]).all()
 
 
-def test_the_other_levels_still_compare_if_the_reference_is_separated():
+@pytest.mark.parametrize("formula", [None, "x + C(level)"])
+@pytest.mark.parametrize("empty", ["a", "ab"])
+def test_a_separated_reference_gives_way_to_the_first_level_that_is_not(empty, formula):
+    table, y = make_table("a")
+    table, rest = table[["x", "level"]], ~table.level.isin(list(empty)).to_numpy()
+    y, groups = y * rest, np.arange(len(y)) % 51
+    model = LogisticRegression(C=np.inf, formula=formula).fit(table, y)
+    before = model.coef_table()
+    ours = model.summary(table, y, groups=groups)
+    theirs = clone(model).fit(table[rest], y[rest]).summary(table[rest], y[rest], groups=groups[rest])
+    assert ours.references == theirs.references
+    assert [term[-2] for term, mark in zip(ours.terms, ours.marks, strict=True) if mark] == list(empty)
+    assert_allclose(ours.to_frame().loc[theirs.terms, ["coef", "std_err"]].T, [theirs.coef, theirs.std_err], 1e-5)
+    found, expected = (each.marginal_effects(table[rest]).to_frame() for each in (ours, theirs))
+    assert_allclose(found.std_err[expected.index], expected.std_err, 1e-5)
+    assert model.coef_table().equals(before)
+
+
+@pytest.mark.parametrize("base_class", [0, 2])
+def test_a_reference_that_lacks_one_of_several_classes_gives_way_too(base_class):
+    table, y = make_table("a", 3)
+    ordered = table.astype({"level": pd.CategoricalDtype(list("bacd"))})
+    ours, theirs = (
+        LogisticRegression(C=np.inf).fit(own, y).summary(own, y, base_class=base_class) for own in (table, ordered)
+    )
+    assert ours.terms == theirs.terms
+    assert_allclose([ours.coef, ours.std_err], [theirs.coef, theirs.std_err], 1e-4)
+
+
+def test_the_other_levels_still_compare_if_a_separated_reference_must_stay():
     table, y = make_table("a")
     rest = table.level != "a"
-    ours, theirs = summarize(table, y), summarize(table[rest], y[rest])
+    ours = LogisticRegression(C=np.inf, bounds={"x": (-99, 99)}).fit(table, y).summary(table, y)
+    theirs = summarize(table[rest], y[rest])
     assert ours.marks == ["separated", "", *["separated"] * 3, ""]
     assert "reference level level[a] is itself separated" in str(ours)
     found = ours.contrast([{"level[d]": 1, "level[b]": -1}, "x"])
