@@ -1,6 +1,6 @@
 """What any fitted model can say about its coefficients and scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import narwhals.stable.v2 as nw
@@ -8,14 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
-from ..data import Array, Features
-from ..data.inputs import refuse_non_finite
-from ..data.matrices.dense import Dense
+from ..data import Array
 from ..data.partitions.dask import is_dask
 from ..data.partitions.queries import is_query
 from ..data.tables.table import as_frame, is_table
 from ..inference import figures
-from ..inference.columns import entries, owners, reference_levels
+from ..inference.columns import as_matrix, entries, owners, reference_levels
+from ..inference.interactions import lower_orders
 
 if TYPE_CHECKING:
     from .base import LinearClassifier
@@ -51,16 +50,18 @@ class ExplainMixin:
         result is a dict of these by class. A formula's interaction has a column of its own, such as "age:plan".
 
         Given some `baseline` rows, the parts are measured from their averages there, and add up to the score less the
-        average score. Reason codes need that, since the parts themselves depend on each column's zero.
+        average score. Reason codes need that, since the parts themselves depend on each column's zero. An
+        interaction then keeps only what its columns do not explain singly.
         """
         model = cast("LinearClassifier", self)
         if any(is_dask(rows) or is_query(rows) for rows in (X, baseline)):
             raise ValueError("contributions needs rows in memory. Pass one partition at a time.")
         features = model._known_features(X)
         (columns, numbers), coefs = owners(model._schema, model._n_terms), model._params()[:, :-1]
-        matrix, results = _matrix(features), []
-        means = None if baseline is None else _matrix(model._known_features(baseline)).mean(axis=0, dtype=np.float64)
-        for coef in coefs:
+        matrix, results = as_matrix(features), []
+        means = None if baseline is None else as_matrix(model._known_features(baseline)).mean(axis=0, dtype=np.float64)
+        shares = [] if baseline is None else list(_handed_down(model, X, baseline, numbers))
+        for k, coef in enumerate(coefs):
             if np.array_equal(numbers, np.arange(len(columns))):
                 parts = matrix * coef
             else:
@@ -69,14 +70,23 @@ class ExplainMixin:
                 parts = parts.tocsr() if sp.issparse(X) and means is None else parts.toarray()
             if means is not None:
                 parts -= np.bincount(numbers, means * coef, len(columns))
+            for source, target, share in shares:
+                parts[:, source] -= share[k]
+                parts[:, target] += share[k]
             results.append(_like(X, parts, columns))
         return results[0] if len(coefs) == 1 else dict(zip(model._classes().tolist(), results, strict=True))
 
 
-def _matrix(features: Features) -> Any:
-    if features.first_non_finite():
-        refuse_non_finite(features)
-    return features.X if isinstance(features, Dense) else features.csr().to_scipy().astype(np.float64, copy=False)
+def _handed_down(model: "LinearClassifier", X: Any, baseline: Any, numbers: Array) -> Iterator[tuple[int, int, Array]]:
+    """Each share of an interaction that belongs to fewer columns: the numbers of both, and the share by score."""
+    schema, coefs = model._schema or {}, model._params()[:, :-1]
+    used = {name: own for name, own in entries(schema, model._n_terms).items() if own[1]}
+    owner = {frozenset(inputs): int(numbers[terms[0]]) for inputs, terms in used.values()}
+    for name, (inputs, terms) in used.items():
+        if len(inputs) > 1 and len(schema[name]["factors"]) > 1:
+            tables: Any = (model._table(rows, schema) for rows in (X, baseline))
+            shares = lower_orders(schema[name], coefs[:, terms], *tables)
+            yield from ((owner[frozenset(inputs)], owner[fewer], own.T) for fewer, own in shares if fewer in owner)
 
 
 def _like(X: Any, values: Array, names: list[str]) -> Any:

@@ -1,8 +1,12 @@
 """How a model's terms belong to the columns of its input."""
 
+from typing import Any
+
 import numpy as np
 
-from ..data import Array
+from ..data import Array, Features
+from ..data.inputs import refuse_non_finite
+from ..data.matrices.dense import Dense
 from ..data.tables.schema import Schema, column_name, input_names, term_names, term_ranges
 
 
@@ -21,9 +25,8 @@ def owners(schema: Schema | None, n_terms: int) -> tuple[list[str], Array]:
     found: dict[frozenset[str], tuple[int, str]] = {}
     numbers = np.empty(n_terms, np.intp)
     for name, (inputs, terms) in entries(schema, n_terms).items():
-        numbers[terms.start : terms.stop] = found.setdefault(frozenset(inputs), (len(found), ":".join(inputs) or name))[
-            0
-        ]
+        number, _ = found.setdefault(frozenset(inputs), (len(found), ":".join(inputs) or name))
+        numbers[terms.start : terms.stop] = number
     return [name for _, name in found.values()], numbers
 
 
@@ -40,6 +43,12 @@ def droppable(schema: Schema | None, n_terms: int) -> dict[str, list[int]]:
     return sets
 
 
+def basis_terms(schema: Schema | None) -> list[int]:
+    """Those of splines and polynomials, and of their interactions."""
+    ranges = term_ranges(schema := schema or {})
+    return [j for name in schema if any(own["fields"] for own in schema[name].get("factors", ())) for j in ranges[name]]
+
+
 def reference_levels(schema: Schema | None) -> dict[str, str]:
     """For each column that has a reference level, the name that its term would have."""
     return {
@@ -47,3 +56,10 @@ def reference_levels(schema: Schema | None) -> dict[str, str]:
         for name, column in (schema or {}).items()
         if column["reference"]
     }
+
+
+def as_matrix(features: Features) -> Any:
+    """A NumPy or SciPy one, of finite numbers."""
+    if features.first_non_finite():
+        refuse_non_finite(features)
+    return features.X if isinstance(features, Dense) else features.csr().to_scipy().astype(np.float64, copy=False)

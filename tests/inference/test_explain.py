@@ -66,3 +66,20 @@ def test_a_formula_gives_its_columns_and_their_interactions():
     assert_allclose(found.debt, np.polyval([coefs.coef.filter(like="I(").item(), coefs.coef["debt"], 0], table.debt))
     assert coefs.loc["plan[c]", "reference"] == "plan[a]"
     assert_allclose(coefs.odds_ratio, np.exp(coefs.coef))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("formula", ["x * plan", "x * plan * z", "x * z + x * C(plan)"])
+def test_reasons_under_interactions_depend_on_no_zero_and_no_reference(formula, classes):
+    X, y = make_dense(1500, 2, classes)
+    table = pd.DataFrame({"x": X[:, 0], "z": X[:, 1], "plan": np.tile(list("abcab"), 300)})
+    table = table.assign(x=table.x.mask((table.index % 7 == 0) & (formula == "x * plan")))
+    moved = table.assign(x=table.x + 10, z=table.z - 5, plan=table.plan.replace({"a": "d"}))
+    found = []
+    for rows in table, moved:
+        model = LogisticRegression(C=np.inf, formula=formula, missing="indicator", tol=1e-12).fit(rows, y)
+        parts, scores = model.contributions(rows[:50], rows), model.decision_function(rows).reshape(1500, -1)
+        parts = np.array([parts] if classes == 2 else list(parts.values()))
+        assert_allclose(parts.sum(axis=2).T, scores[:50] - scores.mean(axis=0), atol=1e-9)
+        found.append(parts - parts[:1] * (classes > 2))
+    assert_allclose(*found, atol=1e-4)
