@@ -15,7 +15,7 @@ import numpy as np
 from ..data import Array, Features
 from ..data.dataset import combine, transposed_product
 from ..data.inputs import refuse_non_finite
-from ..data.tables.schema import Column, Schema, column_name, input_names, number_column, term_names
+from ..data.tables.schema import Column, Factor, Schema, column_name, input_names, number_column, term_names
 from ..data.tables.table import Table, as_frame, is_table
 from .columns import entries
 from .estimate import Coefficients
@@ -59,7 +59,7 @@ def plan_for(fitted: Coefficients, discrete: Collection[str]) -> tuple[list[Part
         terms, switches = np.array(own, np.intp), []
         if column["kind"] != "number":
             switches.append((np.eye(len(column["levels"]))[:, column["reference"] :], terms[not column["reference"] :]))
-        elif name in discrete:
+        elif name in discrete or column.get("boolean"):
             switches.append((np.eye(2, len(terms), -1), terms[:1]))
         else:
             slopes[name] = terms[0]
@@ -83,11 +83,11 @@ def _computed_part(schema: Schema, name: str, discrete: bool) -> Part:
         if column["kind"] in ("category", "text"):
             levels = [np.nan if level is None and "number" in kinds else level for level in column["levels"]]
             return Part(_level_names(name, column), _level_names(label, column), False, partial(_levels, name, levels))
-    if discrete or "flag" in kinds:
+    if discrete or "flag" in kinds or any(column.get("boolean") for _, column in direct):
         return Part([name], [name], False, partial(_levels, name, [0, 1]))
     if "text" in kinds or any(own["code"] and own["inputs"][name] == "other" for own in factors):
         return Part([], [], False, partial(_levels, name, []))  # such as a date, of which the fit knows no levels
-    return Part([name], [name], True, partial(_derivative, name))
+    return Part([name], [name], True, partial(_derivative, name, factors))
 
 
 def _level_names(name: str, column: Column) -> list[str]:
@@ -117,8 +117,10 @@ def _levels(name: str, levels: list[Any], fitted: Coefficients, rows: Rows) -> S
     return _against_first(_stacked([_probabilities(fitted, _changed(rows, name, value)) for value in values]))
 
 
-def _derivative(name: str, fitted: Coefficients, rows: Rows) -> Sums:
+def _derivative(name: str, factors: list[Factor], fitted: Coefficients, rows: Rows) -> Sums:
     """From three points on one side, which stay within the range of the column, as a root or a logarithm needs."""
+    from ..data.tables.formulas.factors import has_steps  # here, since formulaic is optional
+
     table = Table(_frame(rows).to_native())
     x = table.numbers(table.names.index(name)).astype(np.float64)
     bottom, top = np.fmin.reduce(x), np.fmax.reduce(x)
@@ -128,10 +130,14 @@ def _derivative(name: str, fitted: Coefficients, rows: Rows) -> Sums:
     step[(x + 2 * step > top) & (x - 2 * step >= bottom)] *= -1
     step = np.nan_to_num(x + step - x, nan=1.0)  # as it is rounded
     rows = rows._replace(weight=rows.weight / step if len(rows.weight) else 1 / step)
-    moved = (nw.new_series(name, x + k * step, backend=_frame(rows).implementation) for k in (1, 2))
+    moved = [nw.new_series(name, x + k * step, backend=_frame(rows).implementation) for k in (1, 2)]
     points = _stacked([_probabilities(fitted, own) for own in (rows, *(_changed(rows, name, to) for to in moved))])
     effects, gradients, _ = (2 * own[:1] - own[1:] / 2 for own in _against_first(points))
-    return Sums(effects, gradients, np.diff(points.effects, 2, axis=0))
+    jumps = np.diff(points.effects, 2, axis=0)
+    nudged = [Table(_frame(rows).with_columns(to).to_native()) for to in moved]
+    if any(has_steps(factor, *nudged) for factor in factors if factor["code"] and not factor["fields"]):
+        jumps[:] = np.inf  # no row need lie on a step for the derivative to miss it
+    return Sums(effects, gradients, jumps)
 
 
 def _frame(rows: Rows) -> Any:

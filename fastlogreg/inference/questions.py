@@ -91,7 +91,8 @@ class Questions:
         """Each term's `effect` on the probability, averaged over these rows, with `std_err`, `p_value` and `conf_int`.
 
         A number's is the derivative. A level's is the difference when all rows have it rather than the first level.
-        The numbers named in `discrete` get the difference between 1 and 0. X may also be chunks or a Dask collection.
+        Booleans, and the numbers named in `discrete`, get the difference between 1 and 0. X may also be chunks or a
+        Dask collection.
         """
         fitted = self._estimate.coefficients
         plan, order = effects.plan_for(fitted, [discrete] if isinstance(discrete, str) else discrete)

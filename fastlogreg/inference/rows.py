@@ -1,11 +1,14 @@
 """Figures for each row: predictions with their errors, residuals and influence."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, xlogy
+
+from fastlogreg_kernels.elementwise import log_sigmoid
 
 from ..data import Array, Block, Features
 from ..data.inputs import refuse_non_finite
@@ -15,6 +18,7 @@ from .estimate import Coefficients
 from .limit import in_limit, offsets_for, ruled_out, scores_of
 
 BLOCK_VALUES = 1 << 18  # in the widest table of a block, which should stay in cache
+OFF_ALIAS = 1e-3  # of a scaled column: more than is left of one that counts as collinear
 
 
 class Rows(NamedTuple):
@@ -60,7 +64,8 @@ def predictions(
     """Errors come from the delta method, and intervals from that on the log odds, so that they stay within 0 and 1."""
     loss, n, params, root = fitted.loss, features.shape[0], fitted.to_params(fitted.theta), fitted.root(fitted.cov)
     probability, std_err = np.empty((n, loss.n_scores)), np.empty((n, loss.n_scores))
-    conf_int, quantile, probe = np.empty((n, loss.n_scores, 2)), -ndtri(alpha / 2), _probe(fitted)
+    conf_int, quantile = np.empty((n, loss.n_scores, 2)), -ndtri(alpha / 2)
+    probe, alias = _probe(fitted, fitted.undetermined), _probe(fitted, fitted.terms.aliases)
 
     def fill(rows: slice) -> float:
         block = features.block(rows)
@@ -74,23 +79,31 @@ def predictions(
         odds_against, variance, slopes = _log_odds(loss, z, _score_covariances(block, root))
         spread = np.sqrt(variance, out=variance)
         if len(fitted.directions):
-            drifts = np.abs(slopes @ scores_of(block, probe)[..., None])[..., 0] > 1e-7
+            drifts = probe.size > 0 and np.abs(slopes @ scores_of(block, probe)[..., None])[..., 0] > 1e-7
             spread[drifts | out[:, -loss.n_scores :] | ((~out).sum(axis=1, keepdims=True) == 1)] = np.nan
-        p = np.reciprocal(1 + np.exp(odds_against), out=probability[rows])
+        np.reciprocal(1 + np.exp(odds_against), out=probability[rows])
         np.divide(spread, 2 + 2 * np.cosh(odds_against), out=std_err[rows])
         spread *= quantile
         conf_int[rows, :, 0] = 1 / (1 + np.exp(odds_against + spread))
         conf_int[rows, :, 1] = 1 / (1 + np.exp(odds_against - spread))
-        return len(p)
+        return int(np.count_nonzero(np.abs(scores_of(block, alias)) > OFF_ALIAS)) if alias.size else 0
 
-    _by_blocks(features, n_threads, (len(root) + loss.n_scores + 8) * loss.n_scores, fill)
+    if n_off := _by_blocks(features, n_threads, (len(root) + loss.n_scores + 8) * loss.n_scores, fill):
+        warnings.warn(
+            f"In {n_off:,} row(s), terms that were collinear in the fit are not. The data say nothing of such rows:"
+            " their figures ignore the dropped terms, and their intervals are too narrow.",
+            stacklevel=4,
+        )
     return _squeezed(loss, probability=probability, std_err=std_err, conf_int=conf_int)
 
 
-def _probe(fitted: Coefficients) -> Array:
-    """A random undetermined move. It changes whatever any of them changes."""
-    moves = fitted.undetermined / np.abs(fitted.undetermined).max(axis=1, keepdims=True)
-    return fitted.to_params((np.random.default_rng(0).uniform(1, 2, len(moves)) @ moves).reshape(fitted.theta.shape))
+def _probe(fitted: Coefficients, moves: Array) -> Array:
+    """A random sum of these moves of theta, or of one of its rows. It changes whatever any of them changes."""
+    size = fitted.theta.shape[1]
+    if not len(moves):
+        return np.empty((0, size))
+    moves = moves / np.abs(moves).max(axis=1, keepdims=True)
+    return fitted.to_params((np.random.default_rng(0).uniform(1, 2, len(moves)) @ moves).reshape(-1, size))
 
 
 def _log_odds(loss: Loss, z: Array, covariances: Array) -> tuple[Array, Array, Array]:
@@ -116,6 +129,11 @@ def residuals(fitted: Coefficients, data: MemoryDataset, kind: str) -> tuple[Arr
     def fill(rows: slice) -> float:
         block = in_limit(data.block(rows), fitted.directions)
         z = block.scores(params)
+        if kind == "deviance" and not loss.shift_invariant and not isinstance(block.y, Shares):
+            signs = 2.0 * block.y.values - 1
+            losses = block.weighted(-log_sigmoid(signs * z[:, 0]))
+            out[rows, 0] = signs * np.sqrt(2 * losses)
+            return losses.sum()
         proba = loss.probabilities(z)
         own = -block.y.residuals(proba)
         if kind == "pearson":

@@ -10,7 +10,7 @@ from ..data import Array
 from ..data.tables.schema import categorical_terms
 from ..parameters import COUNT
 from . import report
-from .columns import reference_levels
+from .columns import basis_terms, reference_levels
 from .estimate import Counts, Estimate
 from .figures import ChiSquare, as_frame, wald_figures
 from .hypotheses import joint_test
@@ -55,6 +55,7 @@ class Summary(Questions):
     n_separated = 0
     deviance = dispersion = np.nan
     _compared_with: Sequence[str] = ()
+    _in_basis: Sequence[bool] = ()
     _units: Array | float = 1.0
 
     def __init__(
@@ -81,6 +82,7 @@ class Summary(Questions):
         for column, reference in self.references.items():
             compared_with[categories[column]] = reference
         self._compared_with = compared_with[self._order].tolist()  # each term's reference level, if it has one
+        self._in_basis = np.isin(self._order, basis_terms(schema)).tolist()
         self._units = np.append(estimate.units, 1)[self._order]
 
     def _describe_terms(self, estimate: Estimate, names: Sequence[str], has_intercept: bool) -> None:
@@ -140,6 +142,7 @@ class Summary(Questions):
         """The odds ratios with their intervals. Of more than `max_terms`, those most clearly away from 1.
 
         A number whose spread is far from 1 is drawn for a power of ten of its units, which its label gives.
+        The terms of a spline or a polynomial mean nothing singly, and are left out if there are others.
         """
         COUNT.check("max_terms", max_terms)
         units = np.broadcast_to(self._units, len(self.terms))
@@ -152,6 +155,8 @@ class Summary(Questions):
         names = np.array([term + suffix for suffix in suffixes for term in terms], object)
         drawn = np.isfinite(self.conf_int.sum(axis=-1))
         drawn[..., 0] &= self.terms[0] != "intercept"
+        if (readable := drawn & ~np.array(self._in_basis or False)).any():
+            drawn = readable
         if not drawn.any():
             raise ValueError("There is nothing to plot: no term but the intercept has an interval.")
         coef, conf_int = self.coef * units, self.conf_int * units[:, None]

@@ -1,6 +1,7 @@
 """Predictions, effects, tests and diagnostics, against statsmodels or against their definitions."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import polars as pl
 import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from statsmodels.stats.outliers_influence import variance_inflation_factor
@@ -117,6 +119,35 @@ def test_marginal_effects_are_those_of_changing_the_table(formula, classes):
         assert_allclose([ours.effect[..., k], ours.std_err[..., k]], np.squeeze(expected) / scale, 2e-4)
     assert {"debt", "plan[b]", "plan[c]"} < set(ours.axes["term"])
     assert_allclose(summary.marginal_effects(pl.from_pandas(table), weight).std_err, ours.std_err, 1e-6)
+
+
+@pytest.mark.parametrize("term", ["I(age > 40.5)", "np.floor(age / 7.1)", "pd.cut(age, [0, 40.5, 200])"])
+def test_a_slope_beside_steps_is_not_passed_off_as_the_whole_effect(term):
+    table, y = make_table()
+    ours = summarize(table, y, model={"formula": f"age + {term} + np.maximum(debt - 0.5, 0)"})
+    assert ours.marginal_effects(table).mark.tolist() == ["not smooth", ""]
+    assert ours.marginal_effects(table[:1]).mark[0] == ""
+
+
+@pytest.mark.filterwarnings("ignore:Without a penalty")
+def test_predict_warns_of_rows_that_break_a_collinearity():
+    table, y = make_table()
+    table = table.assign(months=12 * table.age)
+    ours = summarize(table, y)
+    with warnings.catch_warnings(action="error"):
+        ours.predict(table)
+    with pytest.warns(UserWarning, match="3 row.*collinear"):
+        ours.predict(table[:3].assign(months=0))
+
+
+@pytest.mark.parametrize("formula", [None, "new + age", "new * age"])
+def test_the_effect_of_a_boolean_is_a_difference(formula):
+    table, y = make_table()
+    table = table.assign(new=table.age + 20 * table.debt > 60)[["new", "age"]]
+    model = LogisticRegression(C=np.inf, formula=formula).fit_chunks([(table[:400], y[:400]), (table[400:], y[400:])])
+    ours = model.summary(table, y)
+    on, off = (ours.predict(table.assign(new=value)).probability.mean() for value in (True, False))
+    assert ours.marginal_effects(pl.from_pandas(table)).effect[0] == pytest.approx(on - off)
 
 
 def test_effects_of_gaps_steps_and_flags():
@@ -291,3 +322,9 @@ X, Y = make_dense(300, 3)
 def test_bad_questions(call, message):
     with pytest.raises(ValueError, match=message):
         call(summarize(X, Y))
+
+
+def test_the_plot_leaves_out_the_terms_of_a_spline():
+    table, y = make_table()
+    ax = summarize(table, y, model={"formula": "bs(age, df=4) + debt"}).plot(Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["debt"]

@@ -26,6 +26,7 @@ class Column(TypedDict):
     as_text: bool  # whether levels that are not text, such as intervals, are known by their text
     reference: bool  # whether the first level has no term
     mean: float | None  # of a number, under missing="indicator"; 0 while its count is
+    boolean: NotRequired[bool]  # of a number: whether it holds True and False, so that its effect is a difference
     fault: NotRequired[str]  # why it is to be refused, once the faults of all columns are known
     value_fault: NotRequired[str]  # likewise of a part's numbers, unless other parts show that the column is text
     factors: NotRequired[list["Factor"]]  # of a formula's term; one, unless it is a product
@@ -87,9 +88,12 @@ def _describe(table: Table, missing: str, weight: Array, columns: Iterable[int])
             column["fault"] = faults.type_fault(table, j)
         elif column["kind"] != "number":
             _describe_levels(column, table.codes(j), counted)
-        elif missing == "indicator":
-            column["mean"], column["count"], has_gaps = known_mean(table, j, weight)
-            column["levels"] = [None] * has_gaps
+        else:
+            if table.holds_flags(j):
+                column["boolean"] = True
+            if missing == "indicator":
+                column["mean"], column["count"], has_gaps = known_mean(table, j, weight)
+                column["levels"] = [None] * has_gaps
     return schema
 
 
@@ -156,6 +160,8 @@ def _merge_column(a: Column, b: Column) -> Column:
         order = _in_order(order, [])
     merged["count"], merged["order"], merged["levels"] = count, order, _in_order(a["levels"] + b["levels"], order)
     merged["as_text"] |= b["as_text"]
+    if "boolean" in a or "boolean" in b:
+        merged["boolean"] = all(part.get("boolean") or not part["count"] for part in (a, b))
     if "value_fault" in b:
         merged.setdefault("value_fault", b["value_fault"])
     if a["mean"] is not None and b["mean"] is not None:

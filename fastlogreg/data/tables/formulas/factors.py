@@ -11,7 +11,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 from ...matrices.features import Array
 from ..entries import positions_of
 from ..faults import number_fault, refuse
-from ..schema import Factor
+from ..schema import Factor, level_name
 from ..table import Table
 from .transforms import FUNCTIONS, Categories
 
@@ -59,6 +59,21 @@ def evaluate(factor: Factor, table: Table, n_threads: int = 1, learn: bool = Fal
         table.derived[factor["name"]] = _evaluate(factor, table, positions, n_threads, learn)
     values = table.derived[factor["name"]]
     return values._replace(table=values.table or table)
+
+
+def comparable(values: Values) -> Array:
+    """A matrix of numbers, or of the names of levels."""
+    if values.table.kind(values.columns[0]) == "number":
+        return values.table.matrix(values.columns)
+    codes, levels, _ = values.table.codes(values.columns[0])
+    return np.array(["nan" if level is None else level_name(level) for level in levels], object)[codes, None]
+
+
+def has_steps(factor: Factor, table: Table, nudged: Table) -> bool:
+    """Whether it differs between rows, though in no row between these two tables, whose inputs differ slightly."""
+    first, second = (comparable(evaluate(factor, own)) for own in (table, nudged))
+    known = ~pd.isna(first)
+    return np.array_equal(first[known], second[known]) and bool((first[known][1:] != first[known][:1]).any())
 
 
 def _evaluate(factor: Factor, table: Table, positions: list[int], n_threads: int, learn: bool) -> Values:

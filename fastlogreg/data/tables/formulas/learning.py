@@ -11,7 +11,7 @@ import pandas as pd
 from ...matrices.features import Array
 from ..schema import Column, Factor, Schema, learn_part, level_name, merge, number_column, settle
 from ..table import Name, Table
-from .factors import Values, evaluate, input_series, input_type
+from .factors import Values, comparable, evaluate, input_series, input_type
 from .parsing import Expression, Parsed, parse
 from .rank import Span
 from .terms import cell_order, choices, combinations, is_categorical
@@ -149,11 +149,11 @@ def _built_in(state: Any) -> Any:
 
 def _check_rowwise(factor: Factor, probe: pd.DataFrame, values: Values) -> None:
     """An expression such as `x - x.mean()` would mean something else on each chunk, and on each row to predict."""
-    together = _comparable(values)
+    together = comparable(values)
     ranks = pd.factorize(together[:, 0], sort=True)[0]
     for row in {0, len(probe) - 1, int(ranks.argmin()), int(ranks.argmax()), int(probe.isna().any(axis=1).argmax())}:
         try:
-            alone = _comparable(evaluate(factor, Table(probe.iloc[[row]])))[0]
+            alone = comparable(evaluate(factor, Table(probe.iloc[[row]])))[0]
             same = alone.shape == together[row].shape and (
                 np.allclose(alone, together[row], 1e-9, 1e-12, equal_nan=True)
                 if alone.dtype == together.dtype == float
@@ -166,13 +166,6 @@ def _check_rowwise(factor: Factor, probe: pd.DataFrame, values: Values) -> None:
                 f"The formula's {factor['name']} gives a row a value that depends on the other rows, so predictions"
                 " would too. Use center, scale, poly or bs, which remember the fit, or write the numbers out."
             )
-
-
-def _comparable(values: Values) -> Array:
-    if values.table.kind(values.columns[0]) == "number":
-        return values.table.matrix(values.columns)
-    codes, levels, _ = values.table.codes(values.columns[0])
-    return np.array(["nan" if level is None else level_name(level) for level in levels], object)[codes, None]
 
 
 def _levels(
