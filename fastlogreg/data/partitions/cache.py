@@ -62,8 +62,8 @@ class Cache:
     def _keep_features(self, features: Features) -> slice | None:
         if self.stack.shape[1] not in (0, features.shape[1]):
             return None  # the census refuses it
-        if not _sum_is_finite(features) and features.first_non_finite():  # here, where the error can name the chunk
-            refuse_non_finite(features)
+        if not _sum_is_finite(features, self.budget.n_threads) and features.first_non_finite():
+            refuse_non_finite(features)  # here, where the error can name the chunk
         return self.stack.append(features)
 
     def _keep_table(self, table: Table) -> tuple[slice | None, Callable[[], dict[Name, KeptColumn]]]:
@@ -76,7 +76,7 @@ class Cache:
             self.names = numbers
         rows = None
         if self.names and set(self.names) <= set(numbers):
-            rows = self.stack.append(Dense(table.matrix([others.pop(name) for name in self.names])))
+            rows = self.stack.append(Dense(np.stack([table.numbers(others.pop(name)) for name in self.names]).T))
         return rows, self.store.keep_columns(table, others)
 
     def dataset(self, classes: Classes, totals: Array, schema: Schema | None, n_threads: int) -> Cached:
@@ -128,7 +128,7 @@ class Cache:
             yield KeptTable(chunk.names, chunk.n_rows, [columns[name] for name in chunk.names])
 
 
-def _sum_is_finite(features: Any) -> bool:
+def _sum_is_finite(features: Any, n_threads: int) -> bool:
     """The kernel that scores rows is several times faster than NumPy's search."""
     score = features.scorer(np.ones((1, features.shape[1] + 1), order="F"), 1)
-    return features.map_blocks(lambda blocks: all(score(rows) is not None for rows in blocks), 1)[0]
+    return all(features.map_blocks(lambda blocks: all(score(rows) is not None for rows in blocks), n_threads))

@@ -178,7 +178,7 @@ def _cached(
 
     def read(known: Schema | None) -> tuple[Cached, Array] | Schema:
         """Only the schema, if it takes a second read to encode the tables under it."""
-        with Budget(size) as budget:
+        with Budget(size, n_threads) as budget:
             census = source.census((cache := Cache(budget, missing, known, seed)).count)
             classes, totals = weigh_classes(census.labels, census.totals, class_weight, census.has_offset)
             schema = known or (census.schema and settle(census.schema))

@@ -21,7 +21,7 @@ from ..tables.table import as_frame, is_table
 from .chunks import Chunks
 from .dask import DaskPartitions, is_dask
 from .decoding import Source
-from .reading import Chunk
+from .reading import Chunk, ChunkReader
 from .selection import Selection, names_in
 
 BATCH_VALUES = 2_000_000
@@ -32,7 +32,8 @@ class Query(Chunks):
     if_empty = "X has no rows."
 
     def __init__(self, X: Any, selection: Selection, n_threads: int) -> None:
-        super().__init__(partial(_read, X, selection), n_threads)
+        # A thread of its own runs the query, so that one batch is read while the last is encoded.
+        super().__init__(partial(ChunkReader(partial(_read, X, selection)).read, Chunk._asdict), n_threads)
         self.reuses_buffers = False
 
 

@@ -3,11 +3,15 @@
 The files have no name from the start, so the system frees them however the process ends.
 """
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
+
+from fastlogreg_kernels.machine import COPY_WORK, THREAD_WORK
+from fastlogreg_kernels.threads import map_shares
 
 from ..limits import memory_limit
 from ..matrices.features import Array
@@ -23,10 +27,10 @@ class SpillError(Exception):
 class Budget(ExitStack):
     """The bytes of memory that some spools share. On exit it closes their files; finished arrays stay valid."""
 
-    def __init__(self, size: float) -> None:
+    def __init__(self, size: float, n_threads: int = 1) -> None:
         super().__init__()
         self.size = self.left = int(size if size <= 1e8 else min(size, memory_limit() / 2))
-        self.spilled = False
+        self.spilled, self.n_threads = False, n_threads
 
 
 class Spool:
@@ -43,7 +47,7 @@ class Spool:
         where = slice(self.size, self.size + values.size)
         if self.file is None and (n_bytes := values.size * self.buffer.itemsize) <= self.budget.left:
             self._reserve(where.stop)
-            self.buffer[where].reshape(values.shape)[...] = values
+            _copy(values, self.buffer[where].reshape(values.shape), self.budget.n_threads)
             self.budget.left -= n_bytes
         else:
             self._write(values)
@@ -98,3 +102,14 @@ class Spool:
                     unwritten = unwritten[self.file.write(unwritten.data) :]
         except OSError as error:
             raise SpillError(error) from error
+
+
+def _copy(values: Array, out: Array, n_threads: int) -> None:
+    """In blocks that stay in the processor's cache, since the values may lie by columns."""
+
+    def copy(blocks: Iterator[slice]) -> None:
+        for rows in blocks:
+            out[rows] = values[rows]
+
+    step = 1 + COPY_WORK * len(values) // (1 + values.size)
+    map_shares(copy, len(values), step, min(n_threads, 1 + values.size // THREAD_WORK))
