@@ -123,3 +123,13 @@ def test_a_null_in_an_arrow_dictionary_is_not_taken_for_a_cluster():
     for X in table, pl.from_arrow(table).lazy(), duckdb.from_arrow(table), ds.dataset(table):
         with pytest.raises(ValueError, match="groups has missing values"):
             model.summary(X, "y", groups="shop")
+
+
+def test_polars_batches_that_stop_early_are_an_error(monkeypatch):
+    """They do, without one, after a panic in Polars' own threads."""
+    query = pl.DataFrame({"x": X[:, 0], "y": Y}).lazy()
+    model, whole = LogisticRegression().fit(query, "y"), pl.LazyFrame.collect_batches
+    monkeypatch.setattr(pl.LazyFrame, "collect_batches", lambda self, chunk_size: [next(whole(self, chunk_size=500))])
+    for call in lambda: model.fit(query, "y"), lambda: model.predict(query), lambda: model.score(query, "y"):
+        with pytest.raises(RuntimeError, match="stopped before the end"):
+            call()

@@ -111,7 +111,7 @@ def _batches(X: Any, names: list[str], size: int) -> Generator[Any, None, None]:
     # Polars and DuckDB would read some names as patterns or as SQL, so columns go by position.
     position = {name: j for j, name in enumerate(column_names(X))}
     if is_polars_lazyframe(X):
-        yield from X.select(get_polars().nth([position[name] for name in names])).collect_batches(chunk_size=size)
+        yield from _polars_batches(X.select(get_polars().nth([position[name] for name in names])), size)
     elif is_duckdb_relation(X):
         with X.project(", ".join(f"#{position[name] + 1}" for name in names)).to_arrow_reader(size) as reader:
             yield from (table.rename_columns(names) for table in _joined(reader, size))
@@ -119,6 +119,17 @@ def _batches(X: Any, names: list[str], size: int) -> Generator[Any, None, None]:
         # With threads, Arrow runs hundreds of megabytes further ahead of a slow consumer.
         batches = X.to_batches(names, batch_size=size, batch_readahead=1, fragment_readahead=1, use_threads=False)
         yield from _joined(batches, size)
+
+
+def _polars_batches(X: Any, size: int) -> Iterator[Any]:
+    """If Polars panics, as on a damaged file, its batches just stop. So an extra row marks the true end."""
+    pl, marker, ended = get_polars(), "_" + max(column_names(X), key=len), False
+    parts = X.with_columns(pl.lit(False).alias(marker)), pl.LazyFrame({marker: [True]})
+    for batch in filter(len, pl.concat(parts, how="diagonal").collect_batches(chunk_size=size)):
+        ended = batch.drop_in_place(marker)[-1]
+        yield batch.head(len(batch) - ended)
+    if not ended:
+        raise RuntimeError("Polars stopped before the end of the query. A file may be damaged: collect() says more.")
 
 
 def _joined(batches: Iterable[Any], size: int) -> Iterator[Any]:
