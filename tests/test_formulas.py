@@ -280,3 +280,16 @@ def test_chunks_with_gaps_blank_columns_and_no_weight_give_the_fit_of_the_whole(
     ]
     model = exact("scale(age) * region + C(region):C(month) + I(~owner) + region.isna()", missing="indicator", C=1)
     assert_same(clone(model).fit_chunks(chunks), model.fit(table, Y, weight))
+
+
+@pytest.mark.parametrize(
+    ("formula", "terms"), [(".", ["0", "1"]), (". - `1`", ["0"]), ("`1` + np.log(`1`)", ["1", "np.log(`1`)"])]
+)
+def test_a_column_called_1_is_not_taken_for_the_intercept(formula, terms):
+    table = DF[["age", "income"]].set_axis(["0", "1"], axis=1)
+    assert list(LogisticRegression(formula=formula).fit(table, DF.owner).term_names_) == terms
+
+
+def test_a_column_named_by_a_keyword_is_told_how_to_enter_an_expression():
+    with pytest.raises(ValueError, match=r'Q\("class"\)'):
+        LogisticRegression(formula="C(`class`)").fit(DF.assign(**{"class": DF.month}), "owner")

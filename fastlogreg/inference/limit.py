@@ -79,12 +79,8 @@ def further_directions(objective: Objective, theta: Array, directions: Array, un
 
     They must leave alone the classes that have not faded at `theta`. Linear programs choose among the few that do.
     """
-    params, scaling, loss, mask = (
-        objective.to_params(theta),
-        objective.scaling,
-        objective.loss,
-        np.ones(theta.shape, bool),
-    )
+    params, mask = objective.to_params(theta), np.ones(theta.shape, bool)
+    scaling, loss = objective.scaling, objective.loss
 
     def contested(block: Block) -> Array:
         return (in_limit(block, directions).probabilities(params) >= FADED) | (block.y.shares(loss.n_classes) > 0)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 from formulaic import Formula, SimpleFormula
@@ -14,6 +15,8 @@ from formulaic.utils.code import sanitize_variable_names
 
 from ..table import Name
 from .transforms import FUNCTIONS, MODULES
+
+ONE = "1 (the column)"  # formulaic takes a column called "1" for the intercept, so it is given this name
 
 
 class Expression(NamedTuple):
@@ -38,7 +41,7 @@ def parse(formula: str, columns: tuple[Name, ...]) -> Parsed:
     """`columns` are those of the table, without the ones that hold labels, weights or offsets."""
     terms, factors, has_intercept = {}, {}, False
     for term in _sides(formula, columns)[1]:
-        names = [factor.expr for factor in term.factors]
+        names = [_name(factor) for factor in term.factors]
         if any(factor.eval_method.value == "literal" for factor in term.factors):
             if names != ["1"]:
                 raise ValueError(f"The formula's term {term} has a constant. Put arithmetic in I(), as in I(2 * x).")
@@ -49,18 +52,24 @@ def parse(formula: str, columns: tuple[Name, ...]) -> Parsed:
         terms[name] = names
         for factor in term.factors:
             is_column = factor.eval_method.value == "lookup"
-            factors[factor.expr] = (_column if is_column else _expression)(factor.expr, columns)
+            factors[_name(factor)] = (_column if is_column else _expression)(_name(factor), columns)
     if not terms:
-        raise ValueError(f"The formula {formula!r} has no terms to fit.")
+        raise ValueError(
+            f"The formula {formula!r} has no terms to fit. Any summary has the intercept-only model in compare() and"
+            " null_log_likelihood."
+        )
     return Parsed(terms, factors, has_intercept)
 
 
 @lru_cache(16)
 def _sides(formula: str, columns: tuple[Name, ...]) -> tuple[str | None, Any]:
+    context = {"__formulaic_variables_available__": [ONE if name == "1" else name for name in columns]}
     try:
-        parsed: Any = Formula(formula, _context={"__formulaic_variables_available__": columns})
+        parsed: Any = Formula(formula.replace("`1`", f"`{ONE}`"), _context=context)
     except (FormulaicError, SyntaxError) as error:
         plain = re.sub(r"\x1b\[[\d;]*m", "", str(error))  # formulaic colours its messages
+        for word in filter(iskeyword, re.findall(r"`(\w+)`", formula)):
+            plain += f'. Within an expression, write Q("{word}") for `{word}`'
         raise ValueError(f"The formula {formula!r} cannot be read: {plain}") from None
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
     if not isinstance(right, SimpleFormula) or not isinstance(left, SimpleFormula | None):
@@ -68,7 +77,11 @@ def _sides(formula: str, columns: tuple[Name, ...]) -> tuple[str | None, Any]:
     labels = [factor for term in left or () for factor in term.factors]
     if len(labels) > 1 or any(label.eval_method.value != "lookup" for label in labels):
         raise ValueError(f"The left side of a formula must be the name of one column, not {left}.")
-    return labels[0].expr if labels else None, right
+    return _name(labels[0]) if labels else None, right
+
+
+def _name(factor: Any) -> str:
+    return factor.expr.replace(ONE, "1")
 
 
 def _column(name: str, columns: Sequence[Name]) -> Expression:
