@@ -64,7 +64,7 @@ def _of_table(table: Table) -> Array:
         if table.kind(j) == "number":
             rows, values = table.stored(j)
             sums[slice(None) if rows is None else rows] += factor * _bits(np.where(np.isnan(values), np.inf, values))
-        elif table.kind(j) == "text":
+        elif table.kind(j) != "other":
             found = table.codes(j)
             levels = [np.inf if (name := level_name(value)) is None else _crc(name) for value in found.values]
             sums += (factor * _bits(np.array([*levels, np.inf])))[found.codes]

@@ -10,7 +10,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
-from fastlogreg import LogisticRegression
+from fastlogreg import LogisticRegression, LogisticRegressionCV
 from fastlogreg.data.partitions import census, chunks, queries
 from reference import make_dense
 
@@ -133,3 +133,10 @@ def test_polars_batches_that_stop_early_are_an_error(monkeypatch):
     for call in lambda: model.fit(query, "y"), lambda: model.predict(query), lambda: model.score(query, "y"):
         with pytest.raises(RuntimeError, match="stopped before the end"):
             call()
+
+
+def test_categories_decide_a_rows_fold_as_text_does():
+    text = pl.DataFrame({name: [f"level {k % n}" for k in range(len(Y))] for name, n in {"a": 29, "b": 31}.items()})
+    sources = (own.with_columns(y=Y).lazy() for own in (text, text.cast(pl.Categorical)))
+    scores = [LogisticRegressionCV(Cs=[1], cv=3).fit(query, "y").scores_ for query in sources]
+    np.testing.assert_allclose(*scores, rtol=1e-6)
