@@ -10,9 +10,11 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from threading import Lock
+from typing import cast
 
 import numpy as np
 
+from fastlogreg_kernels.machine import SINGLE_CLASSES
 from fastlogreg_kernels.threads import map_shares
 
 from ..data import Array
@@ -40,6 +42,8 @@ def template_of(problem: Problem, strengths: Array, n_fits: int) -> Objective:
     whole_passes = isinstance(base.data.features, Dense) and not objective.penalty.sparsifying.any()
     if not (first_order and whole_passes and n_fits > 1 and n_scores >= FEWEST_SCORES):
         return base
+    if cast(Dense, base.data.features).X.dtype == np.float32:  # converting it would cost more than the products
+        n_scores = max(n_scores, SINGLE_CLASSES)
     dtype = problem.precision(n_scores, centred=True) if strengths.all() else np.float64
     return Objective(base.data, base.scaling, base.penalty, dtype, Lockstep(base, n_fits))
 
