@@ -157,9 +157,10 @@ def test_refusals_and_warnings():
 
 @pytest.mark.parametrize("kind", ["lockstep", "standardized", "sparse"])
 def test_folds_that_run_together_match_single_fits_and_repeat(kind):
-    X, y = make_sparse(900, 400, 10) if kind == "sparse" else make_dense(900, 30, 3)
+    X, y = make_sparse(900, 400, 10) if kind == "sparse" else make_dense(900, 30, 3 if kind == "standardized" else 2)
     options = {} if kind == "sparse" else {"solver": "lbfgs", "standardize": kind == "standardized"}
-    model, again = (LogisticRegressionCV(Cs=CS, cv=KFold(4), n_threads=3, **options).fit(X, y) for _ in range(2))
+    Cs = [*CS, 0.01, 0.03]
+    model, again = (LogisticRegressionCV(Cs=Cs, cv=KFold(4), n_threads=3, **options).fit(X, y) for _ in range(2))
     assert_array_equal(model.coefs_paths_, again.coefs_paths_)
     assert model.n_passes_ == again.n_passes_
     for k, (train, test) in enumerate(KFold(4).split(X)):

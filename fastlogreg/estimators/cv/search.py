@@ -17,11 +17,12 @@ from ...solvers.lockstep import Lockstep, Turns
 from ...solvers.problem import Problem
 from ...solvers.small import is_small
 from ...solvers.stopping import Watcher
-from ...solvers.together import in_lockstep, in_parallel, template_of
+from ...solvers.together import GROUP, Job, in_lockstep, in_parallel, template_of
 from ..absent import with_absent
 from ..path import fits_along
 
 SPARE_BYTES = 400e6  # what the folds that are under way may hold together, or else as much as the data
+SHORTEST_SEGMENT = 2  # of a path, in values of C. Each segment starts cold.
 THREAD_SHARES = 8  # a dense pass that gives each thread so many times its least work keeps them all busy
 
 
@@ -45,29 +46,38 @@ class Search:
         shape, size = (plan.n_folds, len(settings), len(grid)), (data.n_scores, data.features.shape[1] + 1)
         self.scores, self.n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
         self.paths = np.full(shape + size if keep_paths else 0, np.nan)
-        self._failures: list[list[Fit]] = [[] for _ in range(plan.n_folds)]
-        self._work = [0] * plan.n_folds
+        self._failures: dict[tuple[int, int], Fit] = {}  # by fold and segment
+        self._work: list[int] = []
 
     @property
     def failure(self) -> Fit | None:
         """The first fit that stopped short."""
-        return next((own[0] for own in self._failures if own), None)
+        return self._failures[min(self._failures)] if self._failures else None
 
     def run(self, advance: Watcher | None) -> None:
-        n_folds, folds, turns = self.plan
-        jobs = (partial(self._job, k, make, advance, get_config()) for k, make in enumerate(folds))
-        n_threads, rows = self.data.n_threads, self.data.resident
+        (n_folds, _, turns), n_threads, rows = self.plan, self.data.n_threads, self.data.resident
         with single_threaded_blas, np.errstate(all="ignore"):
             if turns:
-                in_lockstep(jobs, n_folds, n_threads, turns)
+                in_lockstep(self._jobs(1, advance), n_folds, n_threads, turns)
                 return
-            most = min(n_folds, _affordable_folds(rows, self.settings))
-            if lockstep := self._lockstep(most):
-                in_lockstep(jobs, n_folds, n_threads, lockstep, most)
+            most = _affordable_folds(rows, self.settings)
+            if lockstep := self._lockstep(min(most, n_folds)):
+                # A narrow product costs little less than a wide one, so segments of each path run side by side too.
+                room = min(most, GROUP // rows.n_scores) // n_folds
+                n_segments = max(1, min(room, len(self.grid) // SHORTEST_SEGMENT))
+                in_lockstep(self._jobs(n_segments, advance), n_folds * n_segments, n_threads, lockstep, most)
             else:
                 busy = not rows.features.skips_zeros and rows.features.work > THREAD_SHARES * THREAD_WORK * n_threads
-                in_parallel(jobs, 1 if busy else most, n_threads)
+                in_parallel(self._jobs(1, advance), 1 if busy else min(most, n_folds), n_threads)
         self.data.meter.work += sum(self._work)
+
+    def _jobs(self, n_segments: int, advance: Watcher | None) -> Iterator[Job]:
+        segments, config = np.array_split(np.argsort(self.grid, kind="stable"), n_segments), get_config()
+        return (
+            partial(self._job, (k, number), make, order, advance, config)
+            for k, make in enumerate(self.plan.folds)
+            for number, order in enumerate(segments)
+        )
 
     def _lockstep(self, n_folds: int) -> Lockstep | None:
         """If the folds can share their passes, their settings get the template that makes them."""
@@ -82,17 +92,19 @@ class Search:
 
     def _job(
         self,
-        k: int,
+        key: tuple[int, int],
         make: Callable[[int], Fold | None],
+        order: Array,
         advance: Watcher | None,
         config: dict[str, object],
         n_threads: int,
         check: Callable[[], None],
     ) -> None:
-        """`config` is scikit-learn's, which each thread has its own of."""
+        """Fit one fold at the places in the grid that `order` lists. `config` is scikit-learn's, for this thread."""
         if not (fold := make(n_threads)):
             return
-        order = np.argsort(self.grid, kind="stable")
+        k = key[0]
+        failures: list[Fit] = []
 
         def models(fits: Iterable[Fit], settings: Settings, i: int) -> Iterator[Array]:
             for j, fit in zip(order, fits, strict=True):
@@ -105,9 +117,11 @@ class Search:
 
         with np.errstate(all="ignore"), config_context(**config):
             for i, settings in enumerate(self.settings):
-                fits = fits_along(fold.data, settings, self.grid[order], advance, self._failures[k])
+                fits = fits_along(fold.data, settings, self.grid[order], advance, failures)
                 self.scores[k, i, order] = fold.scores(models(fits, settings, i))
-        self._work[k] = fold.data.meter.work
+        self._work.append(fold.data.meter.work)
+        if failures:
+            self._failures[key] = failures[0]
 
 
 def _affordable_folds(data: MemoryDataset, settings: list[Settings]) -> int:
