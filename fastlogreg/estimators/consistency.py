@@ -16,7 +16,9 @@ def check_consistent(model: Any) -> None:
     if hasattr(model, "classes_") and not model.__sklearn_tags__().classifier_tags.multi_label:
         n_classes = len(model.classes_)
         _require(n_classes > 1 and n_scores == (1 if n_classes == 2 else n_classes), "coef_ does not match classes_")
-    if (direction := getattr(model, "_record", {}).get("separation")) is not None:
+    record = getattr(model, "_record", None) or {}
+    _require(record.get("fit_intercept", True) in (False, True), "the fit's record of its intercept is not a flag")
+    if (direction := record.get("separation")) is not None:
         _require(direction.shape == (n_scores, n_terms + 1), "the direction of separation does not match coef_")
     if model._schema is not None:
         _check_schema(model._schema, n_terms)
