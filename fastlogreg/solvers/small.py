@@ -73,7 +73,7 @@ def fit_small(data: Dataset, settings: Settings, start: Array | None = None) -> 
 def workspace_for(n_rows: int, params: Array) -> Array:
     """Of the size that `newton_fit` asks for. Each line starts on a cache line."""
     length = padded(n_rows)
-    size = (2 * len(params) + params.shape[1] + 9 + 2 * (params.size + 10) ** 2 // length) * length
+    size = compiled.newton_workspace_lines(n_rows, params, length) * length
     room = np.empty(size + 8)
     first = -room.ctypes.data % 64 // 8
     return room[first : first + size].reshape(-1, length)

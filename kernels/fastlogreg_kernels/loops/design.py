@@ -13,9 +13,11 @@ from .primitives import LANES, at, from_bits, larger, load, row, smaller, splat,
 from .products import PANEL, add_panel
 from .types import Index, Lanes, Pointer, PointerOut, Table, TableOut, Vector
 
-DESIGN_ROWS = 64  # in a tile, which stays in the first cache between its products
+DESIGN_ROWS = 64  # in a tile, which stays in the L1 cache between its products
 PANEL_VALUES = 512  # DESIGN_ROWS * PANEL
 FAR_CENTRE = 1e7  # over a column's range; beyond it the coefficients lose digits as they return to the data's units
+MIN_SPREAD = 1e-100  # within these, the squared scale in a column's L2 weight neither underflows nor overflows
+MAX_SPREAD = 1e100
 
 
 @helper
@@ -60,17 +62,19 @@ def scale_columns(
             centre[j + lane] = means[lane] if terms > d else 0.0
             spread: float = max(highs[lane] - centre[j + lane], centre[j + lane] - lows[lane])
             spread = spread if spread else max(abs(means[lane]), 1.0)
-            if not 1e-100 < spread < 1e100 or 0.0 < FAR_CENTRE * (highs[lane] - lows[lane]) < abs(means[lane]):
+            far_from_zero: bool = 0.0 < FAR_CENTRE * (highs[lane] - lows[lane]) < abs(means[lane])
+            if far_from_zero or not MIN_SPREAD < spread < MAX_SPREAD:
                 return False
+            # 2**-(e + 1), where 2**e <= spread < 2**(e + 1). Both exponents are stored with a bias of 1023.
             inv_scale[j + lane] = from_bits((2045 - (to_bits(spread) >> 52)) << 52)
         middle: Lanes = load(centre, j, LANES)
         scale: Lanes = load(inv_scale, j, LANES)
         squares: Lanes = splat(0.0)
         for i in range(n):
             values = load(row(X, i), j, count)
-            kept: Lanes = scale * splat(1.0 if weight[i] > 0.0 else 0.0)  # NaN still gets through
-            store(design, i * width + j, LANES, (values - middle) * kept)
-            values = (values - mean) * kept
+            row_scale: Lanes = scale * splat(1.0 if weight[i] > 0.0 else 0.0)  # a product, so that NaN is still found
+            store(design, i * width + j, LANES, (values - middle) * row_scale)
+            values = (values - mean) * row_scale
             squares += splat(weight[i]) * values * values
         store(deviation, j, LANES, squares)
     for j in range(d):
@@ -120,17 +124,17 @@ def design_hessian(
     terms: Index,
     weight: Pointer,
     row_curvature: TableOut,
-    stride: Index,
+    period: Index,
     hessian: PointerOut,
     gram: PointerOut,
 ) -> None:
-    """The loss's Hessian, from every `stride`th row: a sum of one weighted Gram matrix for each pair of classes.
+    """The loss's Hessian, from one row in `period`: a sum of one weighted Gram matrix for each pair of classes.
 
     `gram` is scratch, a square of the design's width.
     """
     n_scores, width = row_curvature.shape[0], whole_panels(terms)
     size, classes = n_scores * terms, max(n_scores, 2)
-    shares: PointerOut = stack(DESIGN_ROWS)
+    hessian_weights: PointerOut = stack(DESIGN_ROWS)
     panel: PointerOut = stack(PANEL_VALUES)
     for j in range(size * size):
         hessian[j] = 0.0
@@ -138,26 +142,26 @@ def design_hessian(
         for other in range(k + 1, classes):
             for j in range(width * width):
                 gram[j] = 0.0
-            for first in range(0, n, DESIGN_ROWS * stride):
-                rows = min(DESIGN_ROWS, (n - first + stride - 1) // stride)
+            for first in range(0, n, DESIGN_ROWS * period):
+                rows = min(DESIGN_ROWS, (n - first + period - 1) // period)
                 tile: Pointer = at(design, first * width)
                 for r in range(rows):
-                    i = first + r * stride
-                    share: float = stride * weight[i] * row_curvature[k, i]
-                    shares[r] = share * row_curvature[other, i] if n_scores > 1 else share
+                    i = first + r * period
+                    row_weight: float = period * weight[i] * row_curvature[k, i]
+                    hessian_weights[r] = row_weight * row_curvature[other, i] if n_scores > 1 else row_weight
                 for a in range(0, width, PANEL):
                     for r in range(rows):
                         for j in range(0, PANEL, LANES):
-                            values: Lanes = load(tile, r * stride * width + a + j, LANES)
-                            store(panel, r * PANEL + j, LANES, splat(shares[r]) * values)
+                            values: Lanes = load(tile, r * period * width + a + j, LANES)
+                            store(panel, r * PANEL + j, LANES, splat(hessian_weights[r]) * values)
                     for b in range(a, terms, LANES):
-                        add_panel(panel, 1, PANEL, at(tile, b), stride * width, rows, at(gram, a * width + b), width)
+                        add_panel(panel, 1, PANEL, at(tile, b), period * width, rows, at(gram, a * width + b), width)
             for a in range(terms):
-                own, rival = (k * terms + a) * size, (other * terms + a) * size
+                line, other_line = (k * terms + a) * size, (other * terms + a) * size
                 for b in range(terms):
                     entry: float = gram[min(a, b) * width + max(a, b)]
-                    hessian[own + k * terms + b] += entry
+                    hessian[line + k * terms + b] += entry
                     if n_scores > 1:
-                        hessian[rival + other * terms + b] += entry
-                        hessian[own + other * terms + b] = -entry
-                        hessian[rival + k * terms + b] = -entry
+                        hessian[other_line + other * terms + b] += entry
+                        hessian[line + other * terms + b] = -entry
+                        hessian[other_line + k * terms + b] = -entry

@@ -11,7 +11,12 @@ from .vectors import add_multiple, dot
 LOST_PIVOT = 1e-13  # of the diagonal: about the rounding of a Gram matrix
 WEAK_PIVOT = 1e-8  # a pivot under this part of its diagonal entry has lost half its digits
 SOLVE_ROUNDING = 1e-14  # of the terms of a gradient
-FACE_SOLVES = 30
+FLAT_DERIVATIVE = 1e-6  # of the L1 terms in a directional derivative: under this its sign may be rounding
+SWEEP_TOLERANCE = 1e-6  # loose, since coordinate descent need only find the active set
+MIN_SWEEP_BUDGET = 10  # and one more for every four coefficients, as the solve that follows costs more too
+MAX_SUBSPACE_SOLVES = 30  # rounding can make an active-set method cycle
+
+# The outcomes of `cholesky_solve`.
 STRONG_FACTOR = 0
 WEAK_FACTOR = 1
 SINGULAR_FACTOR = 2
@@ -29,18 +34,18 @@ def sweep_coordinates(
     sweeps: Index,
     tolerance: float,
 ) -> bool:
-    gained: float = 0.0
+    total_gain: float = 0.0
     for _ in range(sweeps):
         gain: float = 0.0
         for j in range(size):
-            bend: float = hessian[j * size + j]
-            best: float = min(max(soft_threshold(bend * x[j] - grad[j], l1[j]) / bend, lower[j]), upper[j])
+            diagonal: float = hessian[j * size + j]
+            best: float = min(max(soft_threshold(diagonal * x[j] - grad[j], l1[j]) / diagonal, lower[j]), upper[j])
             if best != x[j]:
                 add_multiple(best - x[j], at(hessian, j * size), grad, size)
-                gain += bend * (best - x[j]) * (best - x[j])
+                gain += diagonal * (best - x[j]) * (best - x[j])
                 x[j] = best
-        gained += gain
-        if gain <= tolerance * gained:
+        total_gain += gain
+        if gain <= tolerance * total_gain:
             return True
     return False
 
@@ -98,7 +103,7 @@ def cholesky_solve(factor: PointerOut, size: Index, least_pivot: float) -> Index
 
 @helper
 def find_free(x: Pointer, l1: Pointer, lower: Pointer, upper: Pointer, size: Index, free: PointerOut) -> Index:
-    """List the coefficients that are at no kink or bound, and return how many."""
+    """List the coefficients that are neither on a bound nor at zero under L1, and return how many."""
     count = 0
     for j in range(size):
         if lower[j] < x[j] < upper[j] and (x[j] != 0.0 or l1[j] == 0.0):
@@ -109,17 +114,17 @@ def find_free(x: Pointer, l1: Pointer, lower: Pointer, upper: Pointer, size: Ind
 
 @helper
 def orient_null_vector(null: PointerOut, count: Index, free: Pointer, grad: Pointer, x: Pointer, l1: Pointer) -> None:
-    """Turn it downhill; or if it is level, towards the nearest kink of the L1 term."""
-    rise: float = 0.0
+    """Make it a descent direction; or if the function is flat along it, point it at the nearest zero under L1."""
+    derivative: float = 0.0
     scale: float = 0.0
     nearest: float = 0.0
     for a in range(count):
         j = int(free[a])
-        rise += null[a] * (grad[j] + (l1[j] if x[j] > 0.0 else -l1[j]))
+        derivative += null[a] * (grad[j] + (l1[j] if x[j] > 0.0 else -l1[j]))
         scale += abs(null[a]) * l1[j]
         if l1[j] > 0.0 and abs(null[a] / x[j]) > abs(nearest):
             nearest = null[a] / x[j]
-    if (nearest if abs(rise) < 1e-6 * scale else rise) > 0.0:
+    if (nearest if abs(derivative) < FLAT_DERIVATIVE * scale else derivative) > 0.0:
         for a in range(count):
             null[a] = -null[a]
 
@@ -133,26 +138,26 @@ def minimize_quadratic(
     l1: Pointer,
     lower: Pointer,
     upper: Pointer,
-    kinked: Index,
+    nonsmooth: bool,
     least_pivot: float,
     scratch: PointerOut,
 ) -> bool:
     """Update `x` and `grad`. Returns whether the KKT conditions hold to rounding, by a well-conditioned solve.
 
     Coordinate descent finds which coefficients are free. It is slow on correlated columns, so it alternates with
-    exact solves on those. `kinked` counts the coefficients with L1 or bounds, and
-    `scratch` holds `size` * (`size` + 3) values.
+    exact solves on those, each cut short at the first breakpoint: a bound, or zero under L1.
+    `nonsmooth` says whether any coefficient has L1 or a bound. `scratch` holds `size` * (`size` + 3) values.
     """
     free: PointerOut = scratch
-    kinks: PointerOut = at(scratch, size)
+    breakpoints: PointerOut = at(scratch, size)
     factor: PointerOut = at(scratch, 2 * size)
     blocked: bool = False
-    terms: float = 0.0  # times the root of a diagonal entry, this bounds the terms that made its gradient
+    magnitude: float = 0.0  # times sqrt(H[j, j]), this bounds the terms summed in grad[j], and so its rounding
     for j in range(size):
-        terms += sqrt(hessian[j * size + j]) * abs(x[j])
-    for _ in range(FACE_SOLVES):
-        if kinked and not blocked:
-            sweep_coordinates(hessian, size, grad, x, l1, lower, upper, 10 + size // 4, 1e-6)
+        magnitude += sqrt(hessian[j * size + j]) * abs(x[j])
+    for _ in range(MAX_SUBSPACE_SOLVES):
+        if nonsmooth and not blocked:
+            sweep_coordinates(hessian, size, grad, x, l1, lower, upper, MIN_SWEEP_BUDGET + size // 4, SWEEP_TOLERANCE)
         count = find_free(x, l1, lower, upper, size, free)
         step: PointerOut = at(factor, count * count)
         for a in range(count):
@@ -168,24 +173,26 @@ def minimize_quadratic(
         for a in range(count):
             j = int(free[a])
             if step[a] > 0.0:
-                kinks[a] = min(upper[j], 0.0 if l1[j] > 0.0 and x[j] < 0.0 else inf)
+                breakpoints[a] = min(upper[j], 0.0 if l1[j] > 0.0 and x[j] < 0.0 else inf)
             else:
-                kinks[a] = max(lower[j], 0.0 if l1[j] > 0.0 and x[j] > 0.0 else -inf)
-            length = min(length, abs((kinks[a] - x[j]) / step[a]))
+                breakpoints[a] = max(lower[j], 0.0 if l1[j] > 0.0 and x[j] > 0.0 else -inf)
+            length = min(length, abs((breakpoints[a] - x[j]) / step[a]))
         if length == inf:
             return False
         for a in range(count):
             j = int(free[a])
-            moved: float = kinks[a] if abs((kinks[a] - x[j]) / step[a]) <= length else x[j] + length * step[a]
+            moved: float = (
+                breakpoints[a] if abs((breakpoints[a] - x[j]) / step[a]) <= length else x[j] + length * step[a]
+            )
             add_multiple(moved - x[j], at(hessian, j * size), grad, size)
-            terms += sqrt(hessian[j * size + j]) * abs(moved - x[j])
+            magnitude += sqrt(hessian[j * size + j]) * abs(moved - x[j])
             x[j] = moved
         blocked = length < 1.0 or outcome == SINGULAR_FACTOR
-        met: bool = not blocked
+        optimal: bool = not blocked
         for j in range(size):
-            noise: float = SOLVE_ROUNDING * (l1[j] + sqrt(hessian[j * size + j]) * terms)
-            met = met and (x[j] == upper[j] or -grad[j] - (l1[j] if x[j] >= 0.0 else -l1[j]) <= noise)
-            met = met and (x[j] == lower[j] or grad[j] - (l1[j] if x[j] <= 0.0 else -l1[j]) <= noise)
-        if met or not kinked:
-            return met and outcome == STRONG_FACTOR
+            noise: float = SOLVE_ROUNDING * (l1[j] + sqrt(hessian[j * size + j]) * magnitude)
+            optimal = optimal and (x[j] == upper[j] or -grad[j] - (l1[j] if x[j] >= 0.0 else -l1[j]) <= noise)
+            optimal = optimal and (x[j] == lower[j] or grad[j] - (l1[j] if x[j] <= 0.0 else -l1[j]) <= noise)
+        if optimal or not nonsmooth:
+            return optimal and outcome == STRONG_FACTOR
     return False
