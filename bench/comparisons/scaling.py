@@ -48,9 +48,8 @@ def penalties(source):
     )
     for name, p, chosen in runs + [("tf-idf", tf_idf, {"C": 10.0} | each) for each in options]:
         seconds, model = timed(partial(_fit, p, **chosen), 2)
-        print(
-            f"{name} C={model.C:g} {' '.join(chosen.keys() - {'C'})}: {seconds * 1e3:.0f} ms, {model.n_passes_:.0f} passes"
-        )
+        label = " ".join([name, f"C={model.C:g}", *chosen.keys() - {"C"}])
+        print(f"{label}: {seconds * 1e3:.0f} ms, {model.n_passes_:.0f} passes")
 
 
 PARTS = [threads, penalties]

@@ -21,6 +21,7 @@ from fastlogreg_kernels.threads import map_shares
 
 from ...data import Array, Block
 from ...data.matrices.features import aligned_zeros, padded
+from ...data.matrices.sparse import FAR_FROM_ZERO
 from ...data.sampling import shuffled
 from ..certificate import SUM_ROUNDING, entropies
 from ..floats import TINY
@@ -85,7 +86,8 @@ class DualAscent:
     def promising(self) -> bool:
         """Wide data are nearly separated, so that most rows lose their curvature, however long they are."""
         tall = max(1 - 2 * self.objective.n_columns / self.objective.n_rows, 0.0)
-        return bool(tall * self.state[:, DUAL_NORM].mean() < LONGEST_NORM) and not self.proximal.too_strong
+        short = tall * self.state[:, DUAL_NORM].mean() < LONGEST_NORM and not self.proximal.too_strong
+        return bool(short and np.abs(self.objective.scaling.shift).max() < FAR_FROM_ZERO)  # or it needs centring
 
     def solve(self, stopping: StoppingCriterion, history: History, patient: bool) -> Solution:
         """Unless `patient`, give up as soon as progress is slow. A later call goes on from where this one stops."""
@@ -195,7 +197,7 @@ class DualAscent:
         before = self.intercepts.copy()
         self.proximal.recentre()
         mismatch = (
-            sum(map(self._round, np.array_split(order, ROUNDS))) if threaded else self._visit(order, self.sums, 1)
+            sum(map(self._round, np.array_split(order, ROUNDS))) if threaded else self._visit(order, self.sums, 1.0)
         )
         self.imbalance += (self.intercepts - before) / (self.intercept_rate or 1)
         return mismatch
