@@ -61,6 +61,10 @@ class Loss(ABC):
         """A score for every class, whose softmax is the probabilities."""
 
     @abstractmethod
+    def class_probabilities(self, proba: Array) -> Array:
+        """Of every class, from those of the classes that have scores."""
+
+    @abstractmethod
     def class_changes(self, changes: Array) -> Array:
         """The change in every class's probability, from that in the classes that have scores."""
 
@@ -113,6 +117,9 @@ class Binomial(Loss):
 
     def class_scores(self, z: Array) -> Array:
         return z * [0, 1]
+
+    def class_probabilities(self, proba: Array) -> Array:
+        return np.hstack((1 - proba, proba))
 
     def class_changes(self, changes: Array) -> Array:
         return changes * SIGNS
@@ -172,6 +179,9 @@ class Softmax(Loss):
 
     def class_scores(self, z: Array) -> Array:
         return z
+
+    def class_probabilities(self, proba: Array) -> Array:
+        return proba / proba.sum(axis=1, keepdims=True)
 
     def class_changes(self, changes: Array) -> Array:
         return changes

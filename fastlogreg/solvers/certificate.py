@@ -18,7 +18,7 @@ from ..data.dataset import most_rows, transposed_product
 from ..data.sampling import thin
 from ..model import Scaling
 from ..model.penalty import MANY_ACTIVE
-from .correction import FAR, TILT_LIMIT, Correction
+from .correction import LARGE_SHIFT, TILT_LIMIT, Correction
 from .costs import NEWTON_UNKNOWNS, system_work
 from .curvature.hessian import UNIFORM_SHARE
 from .curvature.system import NewtonSystem, Probabilities, probabilities_at
@@ -88,7 +88,7 @@ class _Search:
         self.by_kkt = many and not self._affordable(self.required)
         if self.by_kkt:
             self.required &= penalty.free
-        self.required |= self.shift > FAR
+        self.required |= self.shift > LARGE_SHIFT
 
     def run(self) -> None:
         data, n = self.objective.data, self.objective.n_rows

@@ -8,7 +8,7 @@ from .curvature.system import NewtonSystem, Probabilities, tilted
 from .objective import EPSILON, Objective, Point
 
 TILT_LIMIT = 0.45  # keeps a tenth of each probability. Separated rows ask to lose all of theirs.
-FAR = 1e7  # a column's centre over its range, beyond which the rounding of its gradient can matter
+LARGE_SHIFT = 1e7  # a column's centre over its range, beyond which the rounding of its gradient can matter
 OFF_CENTRE = 2  # and beyond which that rounding could hide a column that the sample never saw vary
 TERM_ROUNDINGS = 32  # in working out one row's term, beside the one in adding it
 WEAK_PIVOT = 1e3  # times the gradient's rounding: with less curvature, that rounding would move a score by 1e-3
@@ -57,6 +57,6 @@ class Correction:
 
     def hidden_gain(self) -> float:
         """What the gradient's rounding could hide, in columns far from zero."""
-        if not (far := self.system.unknowns & (np.abs(self.whole.scaling.shift) > FAR)).any():
+        if not (far := self.system.unknowns & (np.abs(self.whole.scaling.shift) > LARGE_SHIFT)).any():
             return 0.0
         return float(((DEVIATIONS * self.noise) ** 2 / (2 * self.whole.n_rows * self.system.diagonal))[far].sum())

@@ -88,7 +88,7 @@ def _fit(data: Dataset, settings: Settings, start: Array | None, watch: Watcher 
 
 
 def _fewest_columns(objective: Objective, separation: Separation) -> Separation:
-    """A direction may lean on columns that it could do without. Refit on its largest, then without each in turn."""
+    """A direction may use columns that it does not need. Refit on its largest, then without each in turn."""
 
     def without_others(columns: Array) -> Separation | None:
         part = objective.take_columns(np.sort(columns))

@@ -7,8 +7,7 @@ import numpy as np
 from fastlogreg_kernels.backends import compiled
 from fastlogreg_kernels.checks import NO_VECTOR, doubles
 
-from ..data import Array, Dataset, Features
-from ..data.matrices.dense import Dense
+from ..data import Array, Dataset
 from ..data.matrices.features import padded
 from .certificate import relative_gap
 from .problem import Settings
@@ -45,7 +44,7 @@ def fit_small(data: Dataset, settings: Settings, start: Array | None = None) -> 
     history = np.empty((min(settings.max_iter, MOST_ITERATIONS), 3))
     lower, upper = map(doubles, settings.bounds) if settings.bounds else (NO_VECTOR, NO_VECTOR)
     n_iter = compiled.newton_fit(
-        _as_array(rows.features),
+        doubles(rows.features.array()),
         rows.y.values.reshape(-1),
         rows.weight,
         rows.offset.reshape(-1, n_scores),
@@ -77,7 +76,3 @@ def workspace_for(n_rows: int, params: Array) -> Array:
     room = np.empty(size + 8)
     first = -room.ctypes.data % 64 // 8
     return room[first : first + size].reshape(-1, length)
-
-
-def _as_array(features: Features) -> Array:
-    return doubles(features.X if isinstance(features, Dense) else features.csr().to_scipy().toarray())

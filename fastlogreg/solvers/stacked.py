@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,15 @@ from fastlogreg_kernels.checks import NO_TABLE
 
 from ..data import Array, Moments
 from ..data.dataset import combine, most_rows
-from ..data.matrices.dense import Dense
 from ..model import Scaling
 from .curvature.preconditioner import MomentAccumulator, Statistics
 from .objective import Accumulator, Objective
 
 FEWEST_SCORES = 4  # with fewer, a fused pass for each fit beats BLAS
 FEWEST_ROWS = 512  # in a block, to repay each fit's calls and the packing of the coefficients
-FAR = 100  # a centre over a range, from which float32 would lose too many digits unless blocks are centred first
+CENTRED_SHIFT = (
+    100  # a centre over a range, from which float32 would lose too many digits unless blocks are centred first
+)
 SQUARED_VALUES = 65_000  # scaled and squared at once, so that they stay in cache
 
 
@@ -43,10 +44,11 @@ def stacked_pass(requests: list[Request]) -> list[tuple[float, Array, Any]]:
     if sum(len(request.params) for request in requests) < FEWEST_SCORES:
         return [request.alone() for request in requests]
     datasets, scaling = [request.objective.data.resident for request in requests], requests[0].objective.scaling
-    features, params = cast(Dense, datasets[0].features), np.vstack([request.params for request in requests])
+    features, params = datasets[0].features, np.vstack([request.params for request in requests])
+    values = features.array()
     coef: Array = np.ascontiguousarray(params[:, :-1], requests[0].objective.dtype)
-    centred = coef.dtype == np.float32 and np.abs(scaling.shift).max() > FAR
-    centre = (scaling.centre[:-1] * centred).astype(np.result_type(features.X.dtype, np.float32))
+    centred = coef.dtype == np.float32 and np.abs(scaling.shift).max() > CENTRED_SHIFT
+    centre = (scaling.centre[:-1] * centred).astype(np.result_type(values.dtype, np.float32))
     # The intercepts make up for the centring, and for the rounding of the coefficients at the columns' centres.
     intercepts = params[:, -1] + params[:, :-1] @ scaling.centre[:-1] - coef @ (scaling.centre[:-1] - centre)
     intercepts = params[:, -1:] if coef.dtype == np.float64 else intercepts[:, None]
@@ -58,7 +60,7 @@ def stacked_pass(requests: list[Request]) -> list[tuple[float, Array, Any]]:
     def collect(blocks: Iterator[slice]) -> tuple[Array, Array, Moments | None]:
         losses, grad, moments = np.zeros(len(requests)), np.zeros(params.shape), None
         for rows in blocks:
-            X = (features.X[rows] - centre if centred else features.X[rows]).astype(coef.dtype, copy=False)
+            X = (values[rows] - centre if centred else values[rows]).astype(coef.dtype, copy=False)
             z, curvature = np.add(coef @ X.T, intercepts, dtype=np.float64), np.empty((len(measured), len(X)))
             for k, data in enumerate(datasets):
                 own = curvature[measured[k]][None] if k in measured else NO_TABLE

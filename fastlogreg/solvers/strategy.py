@@ -33,6 +33,7 @@ SET_UP_ITERATIONS = 100  # the Python that L-BFGS and its preconditioner cost be
 NONSMOOTH_DENSE, NONSMOOTH_SPARSE, SPARSE_DENSITY = 5, 0.5, 0.2
 WORKING_SET_COLUMNS = 100  # fewer are hardly more than a first working set
 DUAL_REFUSALS = 3  # after which dual ascent gives way to a method that the certificate can correct
+ROW_SPACE_REFUSALS = 1  # after more, the Gram matrix's rounding is taken to be the cause
 REFUSED_EFFORT = 4  # times the rows, for a Hessian that replaces one whose result was refused
 LBFGS_STEPS = 500  # the steps that L-BFGS gets when it is asked for, before Newton's method may take over
 ROUGH_STEPS = 100  # after so many iterations on working sets, every solve is exact
@@ -84,9 +85,9 @@ def _try_dual_ascent(
     ascent: sdca.DualAscent, stopping: StoppingCriterion, history: History
 ) -> tuple[Solution | None, Start | None]:
     """The solution, or else perhaps a start for another method."""
-    if not ascent.promising:
+    if not ascent.suitable:
         return None, None
-    solution = ascent.solve(stopping, history, patient=False)
+    solution = ascent.solve(stopping, history, forced=False)
     if stopping.exhausted(history) or (solution.status is Status.CONVERGED and stopping.refusals < DUAL_REFUSALS):
         return solution, None
     point = ascent.objective.evaluate(solution.theta)
@@ -119,10 +120,10 @@ def _on_working_sets(
 
 
 def _in_row_space(objective: Objective, start: Start, stopping: StoppingCriterion, history: History) -> Solution:
-    space, own_start = start.state.row_space or (row_space.RowSpace(objective), None)
-    reduced = minimize(space.reduced(objective), own_start, stopping, history)
-    if reduced.status is Status.NOT_FINITE:  # which may be the Gram matrix's fault
-        return descend_from(objective, Start(start.theta), stopping, history, "lbfgs")
+    space, own_start = start.state.row_space or (row_space.RowSpace.of(objective), None)
+    reduced = space and minimize(space.reduced(objective), own_start, stopping, history)
+    if not space or not reduced or reduced.status is Status.NOT_FINITE:
+        return _descend_on_columns(objective, Start(start.theta), stopping, history, "auto")
     theta = space.lifted(reduced.theta)
     state = State(row_space=(space, Start(reduced.theta, reduced.state)))
     return Solution(theta, reduced.status, state, objective.in_float64().evaluate(theta))
@@ -135,11 +136,18 @@ def descend_from(
     if solver == "gd":
         return descend(objective, GradientDescent(objective), start, stopping, history)
     if solver == "sdca":  # its state belongs to the rows, so coefficients give it no start
-        return (start.state.ascent or sdca.DualAscent(objective)).solve(stopping, history, patient=True)
-    if solver == "auto" and not stopping.refusals:
+        return (start.state.ascent or sdca.DualAscent(objective)).solve(stopping, history, forced=True)
+    if solver == "auto" and stopping.refusals <= ROW_SPACE_REFUSALS:
         warm = start.theta[:, :-1].any() and not start.state.lbfgs  # from the user, and perhaps at the optimum
-        if start.state.row_space or (not warm and row_space.pays(objective)):
+        if start.state.row_space or (not warm and not stopping.spent and row_space.pays(objective)):
             return _in_row_space(objective, start, stopping, history)
+    return _descend_on_columns(objective, start, stopping, history, solver)
+
+
+def _descend_on_columns(
+    objective: Objective, start: Start, stopping: StoppingCriterion, history: History, solver: str
+) -> Solution:
+    """By L-BFGS or Newton's method."""
     cost = 0 if stopping.polish else newton_cost(objective)
     costly = cost > _lbfgs_iterations(objective)
     if cost == np.inf or solver == "lbfgs" or (solver == "auto" and costly and start.state.hessian is None):

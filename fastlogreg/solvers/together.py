@@ -18,7 +18,6 @@ from fastlogreg_kernels.machine import SINGLE_CLASSES
 from fastlogreg_kernels.threads import map_shares
 
 from ..data import Array
-from ..data.matrices.dense import Dense
 from .costs import newton_cost
 from .lockstep import Lockstep, Turns
 from .methods import row_space
@@ -39,7 +38,7 @@ def template_of(problem: Problem, strengths: Array, n_fits: int) -> Objective:
     first_order = solver in ("lbfgs", "gd") or (
         solver == "auto" and newton_cost(objective) > EASY_PASSES and not row_space.pays(objective)
     )
-    whole_passes = isinstance(base.data.features, Dense) and not objective.penalty.sparsifying.any()
+    whole_passes = not base.data.features.skips_zeros and not objective.penalty.sparsifying.any()
     if not (first_order and whole_passes and n_fits > 1 and n_scores >= FEWEST_SCORES):
         return base
     if cast(Dense, base.data.features).X.dtype == np.float32:  # converting it would cost more than the products

@@ -10,6 +10,7 @@ THREAD_WORK = 700_000  # repays waking a thread
 CALL_WORK = 16_000_000  # the most in one kernel call, which Ctrl-C must wait for
 PIECE_WORK = 500_000  # likewise for SGD, whose steps are slower
 SCRATCH_VALUES = 8_000_000  # that the threads of a pass may hold together, however small the data
+COLUMN_SCRATCH = 64  # work for each column that a thread needs, so that its sums by column stay small beside the data
 MOST_SPEEDUP = 16  # of a pass by threads, before memory limits it
 
 # Caches

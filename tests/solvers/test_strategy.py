@@ -155,13 +155,13 @@ def test_more_columns_than_rows_are_solved_among_the_rows(ran, classes, raw):
     weight, offset = rng.integers(3, size=150), rng.normal(size=(150, classes)[: 1 + (classes > 2)])
     model = LogisticRegression().fit(X, y, weight, offset)
     assert model.converged_
-    assert model.n_passes_ < 15
+    assert max(ran.values()) <= 150
     assert_optimal(model, X, y, weight=weight, offset=offset)
 
 
-def test_a_float32_gram_matrix_of_the_rows_is_close_enough():
+def test_a_float32_gram_matrix_of_the_rows_is_close_enough(ran):
     model = fit(*(data := make_dense(400, 5000)))
-    assert model.n_passes_ < 8
+    assert max(ran.values()) <= 400
     assert_optimal(model, *data)
 
 
@@ -188,3 +188,26 @@ def test_float32_passes_give_way_where_a_value_overflows():
     assert single.dtype == np.float32
     theta = single.null_theta()
     np.testing.assert_array_equal(single.evaluate(theta).grad, single.in_float64().evaluate(theta).grad)
+
+
+def test_forced_dual_ascent_under_l1_keeps_its_proximal_term():
+    rng = np.random.default_rng(1)
+    X, y = make_sparse(1000, 3000, 10)[0], rng.integers(2, size=1000)
+    X.data = np.ceil(rng.pareto(1.5, X.nnz))
+    assert fit(X, y, solver="sdca", l1_ratio=1).n_passes_ < 1000
+
+
+def test_wide_data_with_an_outlier_are_not_solved_among_the_rows():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 700)), rng.integers(3, size=300)
+    X[:2, 5] = 1e9
+    assert fit(X, y, C=0.01).n_passes_ < 150
+
+
+def test_wide_copies_with_different_labels_keep_equal_scores():
+    rng = np.random.default_rng(0)
+    X, y = rng.random((60, 1000)) * 1e4, rng.integers(3, size=60)
+    X[50:] = X[:10]
+    model = fit(X, y)
+    assert model.n_passes_ < 100
+    assert objective(X, y, model.coef_, model.intercept_) == pytest.approx(np.log(4) * (y[50:] != y[:10]).sum(), 1e-5)

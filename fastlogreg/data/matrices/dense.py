@@ -50,6 +50,9 @@ class Dense(Features):
     def column_counts(self, n_threads: int = 1) -> Array:
         return np.full(self.shape[1], self.shape[0])
 
+    def array(self) -> Array:
+        return self.X
+
     def column_range(self, columns: slice) -> "Dense":
         return Dense(self.X[:, columns])
 

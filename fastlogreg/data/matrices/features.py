@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from fastlogreg_kernels.checks import Array
-from fastlogreg_kernels.machine import BLOCK_WORK, THREAD_WORK
+from fastlogreg_kernels.machine import BLOCK_WORK, COLUMN_SCRATCH, THREAD_WORK
 from fastlogreg_kernels.threads import map_shares
 
 from ...model import Scaling
@@ -71,7 +71,7 @@ class Scorable(Outline, ABC):
         """Run `task` once in each thread, on that thread's blocks of rows. `effort` counts in passes."""
         n = self.shape[0]
         worthwhile = 1 + int(effort * self.work // (THREAD_WORK + 4 * effort * self.shape[1]))
-        n_threads = min(n_threads, worthwhile, n)
+        n_threads = min(n_threads, worthwhile, n, max(2, self.work // (COLUMN_SCRATCH * self.shape[1])))
         return map_shares(task, n, min(self.block_rows(min_rows), max_rows), n_threads, self.even_cuts(n_threads))
 
     def even_cuts(self, count: int) -> list[int] | None:
@@ -100,6 +100,10 @@ class Features(Scorable):
     def add_single_gram(self, rows: Array, weight: Array, scaling: Scaling, gram: Array, max_squares: Array) -> None:
         """As `add_gram`, but in float32 if that is faster."""
         self.add_gram(rows, weight, scaling, gram, max_squares)
+
+    def array(self) -> Array:
+        """The same matrix as a NumPy array. It is a copy if this one skips zeros."""
+        return self.csr().to_scipy().toarray()
 
     def squares(self, weight: Array, scaling: Scaling) -> Array:
         """The diagonal of `gram`."""

@@ -1,7 +1,7 @@
 """Hand rows to the SGD kernels, in pieces short enough for Ctrl-C. Odd layouts are converted a piece at a time."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from fastlogreg_kernels.loops.sgd_layout import STATS_TILE
 from fastlogreg_kernels.machine import PIECE_WORK
 
 from ..inputs import refuse_non_finite
-from ..matrices.dense import Dense
 from ..matrices.features import Array, Features
 
 
@@ -52,7 +51,7 @@ class Rows(NamedTuple):
             count = compiled.column_stats_csr(*csr.parts, weight, stats, stale := np.empty(csr.n_stored, np.int64))
         else:
             stale = np.empty((piece.shape[0] // STATS_TILE + 1) * piece.shape[1], np.int64)
-            count = compiled.column_stats_dense(row_major(_array(piece)), weight, stats, stale)
+            count = compiled.column_stats_dense(row_major(piece.array()), weight, stats, stale)
         if count < 0:
             if self.features.first_non_finite():
                 refuse_non_finite(self.features)
@@ -69,14 +68,9 @@ class Rows(NamedTuple):
         features, y, weight, offset, n_threads, _ = self
         if features.skips_zeros:
             return compiled.averaging_steps_csr(*features.csr().parts, y.ravel(), weight, offset, order, *state)
-        X = _array(features)
+        X = features.array()
         if X.strides[1] != X.itemsize or not is_readable(X):
             weight = weight[order] if len(weight) else weight
             offset = offset.reshape(len(y), -1)[order].ravel() if len(offset) else offset
-            X, y, order = _array(features.take(order, n_threads)), y[order], np.arange(len(order))
+            X, y, order = features.take(order, n_threads).array(), y[order], np.arange(len(order))
         return compiled.averaging_steps_dense(X, y.ravel(), weight, offset, order, *state)
-
-
-def _array(features: Features) -> Array:
-    """Of a matrix that does not skip zeros. Its `csr()` would be a copy, and slower to step through."""
-    return cast(Dense, features).X

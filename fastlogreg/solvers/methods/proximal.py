@@ -3,7 +3,7 @@
 Dual ascent is slow where rows are long next to the L2 penalty. This term shortens them, and since its centre follows
 the coefficients, it leaves the optimum where it is. It goes on columns that have too little L2 beside their L1, and on
 those whose values are large, such as frequent words in raw counts. It does not go on columns that are merely frequent:
-one-hot levels are collinear, and along such directions the centre would creep.
+one-hot levels are collinear, and along such directions proximal steps converge slowly.
 """
 
 import numpy as np
@@ -18,8 +18,10 @@ from ..objective import Objective
 
 L1_ROW_NORM = 6.0  # the squared norm that the term leaves a typical row under L1
 UNEVEN = 20  # if the mean square of the values is this many times their median, L1 is left to other methods
+WEAKENING, MOST_WEAKENINGS = 4, 3  # with a weaker term still, rows are too long for dual ascent to converge
+GAP_MARGIN = 3  # on the gain of one more proximal step, for those that follow
 SHRINK = 3  # a column is shrunk until its mean square is this many times less than a typical value's square
-CURVATURE_SHARE = 0.1  # but the term stays under this part of the column's curvature, or its centre would lag
+CURVATURE_SHARE = 0.1  # but the term stays under this part of the column's curvature, so that its steps are long
 
 
 class ProximalTerm:
@@ -29,19 +31,19 @@ class ProximalTerm:
         self.features, self.sums, self.n_scores = features, sums, objective.shape[0]
         self.inv_scale, self.n_threads = objective.scaling.inv_scale, objective.data.n_threads
         self.penalty = objective.penalty.unscaled(self.inv_scale)
-        self.too_strong = False
+        self.uneven_values, self.n_weakenings = False, 0
         # The L2 weights, this term's included, that L1 calls for and that large values call for.
-        self.for_l1, self.for_size = self._beside_l1(objective), np.zeros(objective.n_columns)
+        self.weights_for_l1, self.weights_for_size = self._beside_l1(objective), np.zeros(objective.n_columns)
         self.columns: Array | slice = slice(0, 0)  # those that it acts on
         self.weights = self.centre = np.zeros((0, 1))
         self._update(np.zeros((objective.n_columns, self.n_scores)))
 
     @property
-    def least(self) -> Array:
-        return np.maximum(self.penalty.curvature, self.for_l1)
+    def least_weights(self) -> Array:
+        return np.maximum(self.penalty.curvature, self.weights_for_l1)
 
     @property
-    def lengths(self) -> Array:
+    def step_lengths(self) -> Array:
         """Each column's inverse L2 weight, this term's included; or one for all."""
         return self.steps[:, 0].copy()
 
@@ -59,8 +61,9 @@ class ProximalTerm:
 
     def weaken(self) -> bool:
         """Returns whether there was any to weaken."""
-        if acting := bool((self.for_l1 > self.penalty.curvature).any()):
-            self.for_l1 /= 4
+        if acting := self.n_weakenings < MOST_WEAKENINGS and bool((self.weights_for_l1 > self.penalty.curvature).any()):
+            self.weights_for_l1 /= WEAKENING
+            self.n_weakenings += 1
             self._update(self.coefficients())
         return acting
 
@@ -68,19 +71,21 @@ class ProximalTerm:
         """To the columns' values and curvature, given the rows'."""
         counts, sums, squares = self.features.column_powers(curvature, self.n_threads)
         spread = squares - sums**2 * (self.inv_scale[-1] / curvature.sum())
-        least = self.least
-        typical = self.features.median_square(np.divide(1, least, out=np.zeros(len(least)), where=least > 0))
-        self.for_size = np.minimum(CURVATURE_SHARE * spread, SHRINK * squares / (counts + TINY) / typical)
+        least_weights = self.least_weights
+        typical = self.features.median_square(
+            np.divide(1, least_weights, out=np.zeros(len(least_weights)), where=least_weights > 0)
+        )
+        self.weights_for_size = np.minimum(CURVATURE_SHARE * spread, SHRINK * squares / (counts + TINY) / typical)
         self._update(self.coefficients())
 
-    def lag(self) -> float:
+    def gap(self) -> float:
         """What may be left to gain from the moves that the centre has yet to make, which are the KKT residuals."""
         if not len(self.weights):
             return 0.0
         coef, part = self._own_coefficients(), self.part
         residuals = (self.weights * (coef - self.centre)).T
         proved = residuals**2 / (2 * part.curvature)
-        estimate = 3 * residuals**2 / self.weights.T
+        estimate = GAP_MARGIN * residuals**2 / self.weights.T
         unit = self.inv_scale[self.columns]
         estimate += np.where(part.sparsifying, part.kkt_gaps(coef.T, residuals, unit), KKT_MARGIN * estimate)
         return float(np.fmin(proved, estimate).sum())
@@ -99,7 +104,7 @@ class ProximalTerm:
 
     def _update(self, coef: Array) -> None:
         """Take the weights that are now called for, and this centre."""
-        total = np.maximum(self.least, self.for_size)
+        total = np.maximum(self.least_weights, self.weights_for_size)
         total[total <= 0] = np.inf  # which holds a column that has no curvature where it is
         self.sums[self.columns, : self.n_scores] -= self.weights * self.centre
         self.steps = self.penalty.proximal_steps(1 / total)
@@ -120,5 +125,5 @@ class ProximalTerm:
         mean = self.features.squared_lengths(factors[: 1 if uniform else None], self.n_threads).mean()
         row_weight = data.total_weight / (np.count_nonzero(data.resident.weight) or objective.n_rows)
         norm = row_weight * (mean or 1.0)
-        self.too_strong = uniform and mean > UNEVEN * median
+        self.uneven_values = uniform and mean > UNEVEN * median
         return np.divide(norm / L1_ROW_NORM, factors, out=np.zeros(len(factors)), where=factors > 0)

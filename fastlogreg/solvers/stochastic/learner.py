@@ -39,6 +39,7 @@ from fastlogreg_kernels.loops.sgd_layout import (
 from ...data import Array
 from ...data.matrices.features import aligned_zeros
 from ...data.streams.stepping import Rows
+from ...model import loss_for
 
 # These four are empirical. They set how fast the objective falls, and not where its optimum lies.
 FIRST_STEP = 4.0  # over the mean squared row norm: the inverse of the loss's largest curvature, 1/4
@@ -214,7 +215,7 @@ class Learner:
         """(scores, columns + 1) in the data's own units, with the intercepts last."""
         table = self._coefficients(self.average)
         table[-1] -= self.centres @ table[self.centred]
-        if self.n_scores > 1:
+        if loss_for(max(self.n_scores, 2)).shift_invariant:
             table[-1] -= table[-1].mean()
         return table.T
 
