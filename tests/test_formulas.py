@@ -293,3 +293,32 @@ def test_a_column_called_1_is_not_taken_for_the_intercept(formula, terms):
 def test_a_column_named_by_a_keyword_is_told_how_to_enter_an_expression():
     with pytest.raises(ValueError, match=r'Q\("class"\)'):
         LogisticRegression(formula="C(`class`)").fit(DF.assign(**{"class": DF.month}), "owner")
+
+
+@pytest.mark.parametrize("first", ["age", "region", "day"])
+def test_the_intercept_alone_is_the_null_model(first):
+    table = DF.assign(age=DF.age.mask(DF.age > 70), day=pd.Timestamp("2020-01-01"))[[first, "income", "owner"]]
+    model = pickle.loads(pickle.dumps(LogisticRegression(C=np.inf, formula="owner ~ 1").fit(table)))
+    null, share = model.summary(table), DF.owner.mean()
+    assert model.coef_.shape == (1, 0)
+    assert_allclose(model.predict_proba(table)[:, 1], share)
+    assert_allclose(null.predict(table[:1]).std_err, np.sqrt(share * (1 - share) / N))
+    larger = LogisticRegression(C=np.inf, formula="owner ~ income").fit(table).summary(table)
+    assert_allclose(larger.compare(null), larger.lr_test, 1e-6)
+    assert np.isfinite(model.summary(table, groups=DF.month).std_err).all()
+    shifted = clone(model).fit(table, offset=DF.month).summary(table, offset=DF.month)
+    assert shifted.null_log_likelihood == pytest.approx(shifted.log_likelihood)
+    chunks = [(part, part.owner) for part in (table[:700], table[700:])]
+    assert_allclose(clone(model).fit_chunks(chunks).summary(chunks).std_err, null.std_err)
+    with pytest.raises(ValueError, match="no marginal effects"):
+        null.marginal_effects(table)
+
+
+@pytest.mark.parametrize("label", ["owner", "month"])
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(), LogisticRegression(solver="lbfgs"), LogisticRegressionCV(Cs=2, cv=2)]
+)
+def test_the_intercept_alone_on_many_rows(model, label):
+    table = pd.concat([DF[["age", label]]] * 100)
+    proba = clone(model).set_params(formula=f"{label} ~ 1").fit(table).predict_proba(table[:1])
+    assert_allclose(proba[0], table[label].value_counts(normalize=True).sort_index(), 1e-5)

@@ -36,7 +36,7 @@ class MemoryDataset(Dataset):
         return self.features.map_blocks(lambda rows: task(map(self.block, rows)), self.n_threads, effort, *row_limits)
 
     def with_room_for(self, scratch: int) -> "MemoryDataset":
-        most = max(2, int(max(len(self.y) * self.features.row_size / 2, SCRATCH_VALUES) // scratch))
+        most = max(2, int(max(len(self.y) * self.features.row_size / 2, SCRATCH_VALUES) // max(scratch, 1)))
         return self if self.n_threads <= most else replace(self, n_threads=most)
 
     def block(self, rows: slice) -> Block:

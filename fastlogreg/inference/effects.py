@@ -50,7 +50,7 @@ def plan_for(fitted: Coefficients, discrete: Collection[str]) -> tuple[list[Part
     names, inputs = term_names(schema, n_terms), list(map(column_name, input_names(schema)))
     if unknown := [name for name in discrete if name not in inputs]:
         raise ValueError(f"discrete names {unknown[0]!r}, which is not one of the model's columns.")
-    computed = input_names({name: column for name, column in schema.items() if "factors" in column})
+    computed = input_names({name: column for name, column in schema.items() if "factors" in column and n_terms})
     parts = [(str(name), _computed_part(schema, str(name), name in discrete)) for name in computed]
     slopes = {}
     for column, (name, (_, own)) in zip(schema.values(), entries(schema, n_terms).items(), strict=True):

@@ -84,6 +84,7 @@ def null_loss(data: Dataset, fit_intercept: bool, has_offset: bool) -> float:
         return float(-totals @ np.log(totals / total) if fit_intercept else total * np.log(len(totals)))
     if not fit_intercept:
         return data.summed_loss(np.zeros((data.n_scores, data.features.shape[1] + 1)))
-    # The solver needs a column, so it gets one whose coefficient is held at zero.
-    settings = solvers.Settings(0.0, bounds=(np.zeros(1), np.zeros(1)), tol=1e-12)
-    return float(solvers.fit(data.take_columns(np.arange(1)), settings).history[-1][0])
+    # Dense storage needs a column, so it keeps one, whose coefficient is held at zero.
+    zeros = np.zeros(min(1, data.features.shape[1]))
+    settings = solvers.Settings(0.0, bounds=(zeros, zeros), tol=1e-12)
+    return float(solvers.fit(data.take_columns(np.arange(len(zeros))), settings).history[-1][0])

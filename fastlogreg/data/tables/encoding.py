@@ -16,7 +16,7 @@ from ..matrices.side_by_side import SideBySide
 from ..matrices.sparse import Sparse
 from .entries import Entries, column_entries, positions_of
 from .faults import number_fault, refuse
-from .schema import Schema, input_names, is_plain, term_ranges
+from .schema import Schema, input_names, is_intercept_only, is_plain, term_ranges
 from .table import Name, Table
 
 
@@ -43,7 +43,7 @@ def _encode(
     table: Table, schema: Schema, positions: dict[Name, int], n_threads: int, warn: bool, split: bool, zero_fill: bool
 ) -> Features:
     ranges, n = term_ranges(schema), table.shape[0]
-    if not (n_terms := sum(map(len, ranges.values()))):
+    if not (n_terms := sum(map(len, ranges.values()))) and not is_intercept_only(schema):
         raise ValueError("X gives no terms to fit, because each of its columns has only one level.")
     numbers: list[Name] = []  # the dense ones
     others: list[Name] = []
@@ -76,7 +76,9 @@ def _encode(
         return np.stack([entry.values for entry in entries(numbers)]).T
 
     features: Features
-    if not others:
+    if not n_terms:
+        features = Sparse.of(sp.csr_array((n, 0)))
+    elif not others:
         features = Dense(matrix())
     elif split and sum(len(ranges[name]) for name in numbers) >= MANY_NUMBERS and (levels := entries(others)):
         columns = np.array([term for name in numbers for term in ranges[name]])

@@ -202,6 +202,11 @@ def is_plain(schema: Schema) -> bool:
     return all(c["kind"] == "number" and c["mean"] is None and "factors" not in c for c in schema.values())
 
 
+def is_intercept_only(schema: Schema) -> bool:
+    """Whether it is that of the formula "1"."""
+    return list(schema) == ["1"] and schema["1"]["kind"] == "product"
+
+
 def formula_terms(schema: Schema | None) -> list[Name]:
     """The entries that a formula computes. Encoding them runs the Python code that the schema holds."""
     return [name for name, column in (schema or {}).items() if "factors" in column]

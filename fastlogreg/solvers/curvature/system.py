@@ -107,7 +107,7 @@ class NewtonSystem:
     def __init__(self, objective: Objective, model: Probabilities, unknowns: Array) -> None:
         self.objective, self.model, self.unknowns = objective, model, unknowns
         used = np.flatnonzero(unknowns[:, :-1].any(axis=0))
-        columns = used if len(used) else np.zeros(1, np.intp)
+        columns = used if len(used) else np.arange(min(1, objective.n_columns))
         kept, scaling = np.append(columns, objective.n_columns), objective.scaling.take(columns)
         mask = unknowns[:, kept] if np.count_nonzero(unknowns) <= NEWTON_UNKNOWNS else None
         collect, n_scores = partial(_collect, model, columns, scaling, mask), len(unknowns)

@@ -73,6 +73,8 @@ def learn_formula(
     terms, expressions, has_intercept = parsed
     if intercept and not has_intercept:
         raise ValueError("The formula removes the intercept, so it needs fit_intercept=False too.")
+    if not terms:
+        return _intercept_only(next(iter(expressions)), intercept)
     factors, firsts = {}, {}
     for name, expression in expressions.items():
         factors[name], firsts[name] = _learnt(name, expression, table, n_threads)
@@ -89,6 +91,19 @@ def learn_formula(
         cells = _cells(own, levels.cells[term])
         schema[term] = _entry(own, cells, span.add(own, cells) if unpenalised(term) else [])
     return {term: schema[term] for term in terms}
+
+
+def _intercept_only(name: str, intercept: bool) -> Schema:
+    """One entry without terms. It names a column, since every reader of tables needs one, but ignores its values."""
+    if not intercept:
+        raise ValueError("The formula has only the intercept, so it needs fit_intercept=True.")
+    factor = _unlearnt(name, Expression("", (name,))) | {"columns": [number_column()]}
+    return {"1": number_column() | {"kind": "product", "factors": [factor], "cells": [], "omitted": []}}
+
+
+def _unlearnt(name: str, expression: Expression) -> Factor:
+    inputs = dict.fromkeys(expression.inputs, "other")
+    return Factor(name=name, code=expression.code, inputs=inputs, state={}, fields=[], columns=[], sums_to_one=False)
 
 
 def _is_column(factor: Factor) -> bool:
@@ -122,11 +137,10 @@ def _thinned(frame: pd.DataFrame, rate: float) -> pd.DataFrame:
 
 def _learnt(name: str, expression: Expression, sample: Table, n_threads: int) -> tuple[Factor, list[Any]]:
     """A factor that lacks only its columns, and the levels that it puts first."""
-    inputs = dict.fromkeys(expression.inputs, "other")
-    factor = Factor(name=name, code=expression.code, inputs=inputs, state={}, fields=[], columns=[], sums_to_one=False)
+    factor = _unlearnt(name, expression)
     if not expression.code:
         return factor, []
-    inputs.update({name: input_type(sample, sample.names.index(name)) for name in inputs})
+    inputs = factor["inputs"] = {name: input_type(sample, sample.names.index(name)) for name in expression.inputs}
     if expression.learns:
         evaluate(factor, sample, n_threads, learn=True)
         factor["state"] = _built_in(factor["state"])

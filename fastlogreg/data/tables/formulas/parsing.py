@@ -54,10 +54,9 @@ def parse(formula: str, columns: tuple[Name, ...]) -> Parsed:
             is_column = factor.eval_method.value == "lookup"
             factors[_name(factor)] = (_column if is_column else _expression)(_name(factor), columns)
     if not terms:
-        raise ValueError(
-            f"The formula {formula!r} has no terms to fit. Any summary has the intercept-only model in compare() and"
-            " null_log_likelihood."
-        )
+        if not has_intercept or not columns or not formula.rpartition("~")[2].strip():
+            raise ValueError(f"The formula {formula!r} has no terms to fit.")
+        factors = {str(columns[0]): _column(str(columns[0]), columns)}  # to count the rows by
     return Parsed(terms, factors, has_intercept)
 
 
