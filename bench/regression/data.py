@@ -15,7 +15,14 @@ def _streamed(dtype, columns, order="C"):
     return np.asarray(np.tile(X.astype(dtype), (copies, 1)), order=order), np.tile(y, copies)
 
 
+def _word_counts():
+    X, y = make_sparse(2000, 6000, 30, spread=8.0)
+    X.data = np.ceil(30 * X.data / (X.indices + 1) ** 0.5)
+    return X, y
+
+
 DATA = {
+    "csr-counts": (_word_counts, references.gather),
     "row": (lambda: tuple(part[:1] for part in load("small")), references.python),
     "small": (partial(make_dense, 200, 10), references.python),
     "small-csr": (partial(make_sparse, 200, 30, 5), references.python),

@@ -145,6 +145,7 @@ TABLE = {
     "summary": (summary, "small large"),
     "fit_chunks": (fit_chunks, "small large"),
     "fit": (fit, "small small-csr small-classes large classes many-classes csr csr-narrow csr-hashed csr-classes"),
+    "fit-hard": (fit, "csr-counts wide"),
     "fit-pooled": (partial(fit, n_threads=2), "csr-long"),
     "fit-weighted": (partial(fit, weighted=True), "large"),
     "fit-unpenalised": (partial(fit, C=np.inf), "small large"),

@@ -60,7 +60,8 @@ def fit_small(data: Dataset, settings: Settings, start: Array | None = None) -> 
         history,
         workspace_for(n, params),
     )
-    if n_iter <= 0:
+    assert n_iter >= 0, "the workspace is too small"
+    if not n_iter:
         return None
     values, gaps, passes = history[:n_iter].T.tolist()
     if not (gap := relative_gap(gaps[-1], values[-1])) <= settings.tol:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import cast
 
 import numpy as np
 
@@ -41,7 +40,7 @@ def template_of(problem: Problem, strengths: Array, n_fits: int) -> Objective:
     whole_passes = not base.data.features.skips_zeros and not objective.penalty.sparsifying.any()
     if not (first_order and whole_passes and n_fits > 1 and n_scores >= FEWEST_SCORES):
         return base
-    if cast(Dense, base.data.features).X.dtype == np.float32:  # converting it would cost more than the products
+    if base.data.resident.features.array().dtype == np.float32:  # converting it would cost more than the products
         n_scores = max(n_scores, SINGLE_CLASSES)
     dtype = problem.precision(n_scores, centred=True) if strengths.all() else np.float64
     return Objective(base.data, base.scaling, base.penalty, dtype, Lockstep(base, n_fits))
