@@ -269,3 +269,14 @@ def test_chunks_may_lack_classes_and_name_their_labels(cache_size):
     assert_same(model.fit_chunks([(part, "label") for part in parts]), whole, 1e-4)
     dummies = [{"X": part[list("abcd")], "y": pd.get_dummies(part.label), "trials": 1} for part in parts]
     assert_same(model.fit_chunks(dummies), whole, 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_successes_may_pass_their_trials_only_by_rounding(dtype):
+    X, y, trials, _, _ = cells(2)
+    rounded = (y * 0.1).astype(dtype)
+    assert (rounded > trials / 10).any()
+    model = LogisticRegression().fit(X, rounded, trials=trials / 10)
+    assert_same(model, LogisticRegression().fit(X, y / 10, trials=trials / 10))
+    with pytest.raises(ValueError, match="more successes than trials"):
+        model.fit(X, rounded * 1.001, trials=trials / 10)

@@ -262,3 +262,10 @@ def test_model_selection():
     search = GridSearchCV(MultiLabelLogisticRegression(), {"C": [1e-6, 1]}, scoring="average_precision", cv=2)
     assert search.fit(X, Y).best_params_ == {"C": 1}
     assert cross_val_predict(search.estimator, X, Y, cv=2, method="predict_proba").shape == Y.shape
+
+
+def test_score_matches_targets_that_are_named_by_numbers():
+    Y = pd.DataFrame(make_targets(SMALL, 3), columns=[7, 3, 5])
+    model = MultiLabelLogisticRegression().fit(SMALL, Y)
+    expected = accuracy_score(Y, model.predict(SMALL))
+    assert model.score(SMALL, Y[[3, 5, 7]]) == model.score(SMALL, Y.to_numpy()) == expected

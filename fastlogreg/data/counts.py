@@ -47,22 +47,32 @@ def _sorted(names: Array) -> tuple[Array, Array]:
 
 
 def _of_successes(successes: Array, trials: Array) -> Shares:
-    if np.count_nonzero(over := successes > trials):
-        row = over.argmax()
-        raise ValueError(f"y has more successes than trials, first at row {row}: {successes[row]} of {trials[row]}.")
+    if np.count_nonzero(successes > trials):
+        if (over := successes - trials > _allowance(successes.dtype, trials)).any():
+            row = over.argmax()
+            raise ValueError(
+                f"y has more successes than trials, first at row {row}: {successes[row]} of {trials[row]}."
+            )
+        successes = np.minimum(successes, trials)
     return Shares(successes / np.maximum(trials, SMALLEST), trials)
 
 
 def _of_classes(counts: Array, trials: Array) -> Shares:
-    tolerance = max(SUM_TOLERANCE, 2 * float(np.finfo(counts.dtype).eps)) if counts.dtype.kind == "f" else 0
+    allowance = _allowance(counts.dtype, trials)
     counts = np.asarray(counts, np.float64, order="C")
     sums = np.einsum("ik->i", counts)
-    if (off := np.abs(sums - trials) > np.minimum(tolerance * trials, 0.5)).any():
+    if (off := np.abs(sums - trials) > allowance).any():
         row = off.argmax()
         raise ValueError(
             f"The counts in y must add up to trials, but first at row {row} they make {sums[row]}, not {trials[row]}."
         )
     return Shares.of(counts, trials, sums)
+
+
+def _allowance(dtype: np.dtype[Any], trials: Array) -> Array:
+    """How far rounding may have moved each row's counts from its trials."""
+    tolerance = max(SUM_TOLERANCE, 2 * float(np.finfo(dtype).eps)) if dtype.kind == "f" else 0
+    return np.minimum(tolerance * trials, 0.5)
 
 
 def _as_numbers(values: Any, name: str) -> Array:

@@ -208,7 +208,8 @@ class MultiLabelLogisticRegression(ExactClassifier):
         actual, names = as_indicators(y, len(predicted)), self.classes_.tolist()
         if actual is None or len(actual) != len(names):
             raise ValueError(f"y must be a matrix of 0 and 1 with a column for each of the {len(names)} targets.")
-        by_name = actual.names.dtype == object and isinstance(names[0], str)
+        both_text = actual.names.dtype == object and isinstance(names[0], str)
+        by_name = both_text or (is_table(y) and set(actual.names.tolist()) == set(names))
         places = {name: k for k, name in enumerate(actual.names if by_name else names)}
         if absent := [name for name in names if name not in places]:
             raise ValueError(f"y lacks the targets {listed(absent)}.")
