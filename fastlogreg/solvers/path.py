@@ -47,8 +47,14 @@ def _small_fits(data: Dataset, settings: Settings, strengths: Array) -> Iterator
 
 
 def _walk(
-    base: Objective, strengths: Array, trail: list[Step], stopping: StoppingCriterion, solver: str
+    base: Objective,
+    strengths: Array,
+    trail: list[Step],
+    stopping: StoppingCriterion,
+    solver: str,
+    tried: dict[float, Array] | None = None,
 ) -> Iterator[Result]:
+    """`tried` has solutions on fewer columns, which are the best starts."""
     last, cold = None, False
     for strength in strengths:
         objective, history = base.times(strength), History()
@@ -57,7 +63,7 @@ def _walk(
         elif cold:
             verdict = solve(objective, None, stopping, history, solver)
         else:
-            theta = _extrapolate(objective, trail, strength)
+            theta = tried[strength] if tried and strength in tried else _extrapolate(objective, trail, strength)
             start = Start(
                 trail[-1][1] if theta is None else theta, last.state._replace(ascent=None) if last else State()
             )
@@ -102,20 +108,32 @@ def _screened(base: Objective, strengths: Array, stopping: StoppingCriterion, so
         return
     trail = [(strengths[0], first.solution.theta)]
     norms = np.append(np.sqrt(base.data.canonical().moments(base.scaling).squares), 0)
-    solve_stretch = partial(_stretch, trail, stopping, solver)
+    tried: dict[float, Array] = {}
+    solve_stretch = partial(_stretch, trail, tried, stopping, solver)
     for checked in working_sets(base, strengths[1:], (strengths[0], first.solution.point), solve_stretch, norms):
         if checked.accepted:
             verdict, history = checked.result
             yield as_fit(base, verdict.widened(checked.columns, base.n_columns), history)
             trail[:] = trail[-1], (checked.strength, checked.point.theta)
+            tried.pop(checked.strength, None)
+        else:
+            tried[checked.strength] = checked.point.theta
 
 
 def _stretch(
-    trail: list[Step], stopping: StoppingCriterion, solver: str, part: Objective, columns: Array, ahead: Array, _: bool
+    trail: list[Step],
+    tried: dict[float, Array],
+    stopping: StoppingCriterion,
+    solver: str,
+    part: Objective,
+    columns: Array,
+    ahead: Array,
+    _: bool,
 ) -> list[Trial]:
     """A proof holds for all columns if those left out stay at zero at its dual point too."""
-    own = [(strength, theta[:, np.append(columns, -1)]) for strength, theta in trail]
+    kept = np.append(columns, -1)
+    own, starts = ([(strength, theta[:, kept]) for strength, theta in steps] for steps in (trail, tried.items()))
     return [
         Trial(verdict.solution.theta, (verdict, history), radius=verdict.proof.radius)
-        for verdict, history in _walk(part, ahead, own, stopping, solver)
+        for verdict, history in _walk(part, ahead, own, stopping, solver, dict(starts))
     ]

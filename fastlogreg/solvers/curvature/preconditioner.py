@@ -112,7 +112,8 @@ class Preconditioner:
                 self.correlation = objective.group.correlation(self.form)
             else:
                 self.correlation = estimate_correlation(objective, mean, spread / total, self.form)
-        spread = matched_spread(self.correlation, spread)
+        if not objective.data.features.skips_zeros:  # a sample gives sparse columns too rough a size
+            spread = matched_spread(self.correlation, spread)
         share = spread / (spread + l2 + TINY)
         self.solve = self.correlation.solver(share if free is None else NONSMOOTH_SHRINKAGE * share * free[:-1])
         alike = class_squares is None and by_class.max() < ALIKE * by_class.min()

@@ -30,6 +30,7 @@ SLOW_PER_PASS, SLOW = 0.03, 0.2  # a slow contraction: so much for each pass tha
 DRIFT_CONTRACTION = 0.3  # times the squared rms drift: the contraction that an outdated Hessian gives
 BEST_CONTRACTION, STAGNANT = 1e-12, 0.5  # the range of predicted contractions, which keeps their logarithms usable
 OBSERVED_STEPS = 2  # after so many, a Hessian's observed contraction counts. It halves some fits' passes.
+INHERITED_DRIFT = 0.15  # rms. Along a path, a Hessian that has drifted further costs a pass at each point.
 INHERITED_ROWS = 25  # in every column, for a pilot fit's Hessian to be used: an error of a fifth
 
 # How many rows it is drawn from. With m rows for each column, sampling alone gives a contraction of about 1 / m.
@@ -67,6 +68,8 @@ class Newton:
         self.rms_drift = self.max_drift = self.rms_move = self.max_move = inf
         if hessian and hessian.theta is not None:
             self.rms_drift, self.max_drift = _distances(hessian, start.theta - hessian.theta)
+            if self.rms_drift > INHERITED_DRIFT or self.max_drift > MAX_DRIFT:
+                self.inherited = None
 
     def accumulator(self, proposal: Proposal | None) -> HessianAccumulator | None:
         if proposal is None:

@@ -54,7 +54,8 @@ def working_sets(
     while len(strengths):
         ahead = strengths[: max(1, STRETCH_SCORES // base.shape[0])]
         ahead = ahead[: max(1, np.count_nonzero(ahead > STRETCH_FALL * reached))]
-        columns, settled = _choose(base.times(ahead[-1]), trail[-1][1].theta, _forecast(trail, ahead[-1]), kept)
+        theta, grad = trail[-1][1].theta, _forecast(trail, ahead[-1])
+        columns, settled = _choose(base.times(ahead[-1]), theta, grad, kept, ahead[-1] != trail[-1][0])
         part = base if len(columns) == base.n_columns else base.take_columns(columns)
         trials = solve(part, columns, ahead, settled)
         thetas = [_widened(trial.theta, columns, base.shape) for trial in trials]
@@ -77,7 +78,7 @@ def working_sets(
             yield Checked(strength, point, columns, trial.result, accepted)
 
 
-def _choose(objective: Objective, theta: Array, grad: Array, kept: Array) -> tuple[Array, bool]:
+def _choose(objective: Objective, theta: Array, grad: Array, kept: Array, forecast: bool) -> tuple[Array, bool]:
     """The columns in use and those nearest to it, and whether few violate the KKT conditions."""
     penalty = objective.penalty
     chosen, activation = kept | theta[:, :-1].any(axis=0) | ~penalty.sparsifying[:-1], penalty.activation(grad)
@@ -85,7 +86,8 @@ def _choose(objective: Objective, theta: Array, grad: Array, kept: Array) -> tup
         activation *= penalty.subgradient(theta, grad)[:, :-1].any(axis=0) | (activation < 1)
     activation[chosen] = 0
     n_chosen, n_violators = int(np.count_nonzero(chosen)), int(np.count_nonzero(activation > 1))
-    room = min(max(FIRST_COLUMNS, objective.n_rows // 20, n_chosen), 3 * n_violators + 30)
+    room = max(FIRST_COLUMNS, objective.n_rows // 20, n_chosen)
+    room = room if forecast else min(room, 3 * n_violators + 30)  # a forecast misses more, and a miss costs a stretch
     candidates = np.flatnonzero(activation > NEAR)
     if len(candidates) > room:
         candidates = candidates[np.argpartition(-activation[candidates], room)[:room]]
