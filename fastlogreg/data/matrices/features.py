@@ -71,7 +71,7 @@ class Scorable(Outline, ABC):
         """Run `task` once in each thread, on that thread's blocks of rows. `effort` counts in passes."""
         n = self.shape[0]
         worthwhile = 1 + int(effort * self.work // (THREAD_WORK + 4 * effort * self.shape[1]))
-        n_threads = min(n_threads, worthwhile, n, max(2, self.work // (COLUMN_SCRATCH * self.shape[1])))
+        n_threads = min(n_threads, worthwhile, n, max(2, self.work // (COLUMN_SCRATCH * self.shape[1] + 1)))
         return map_shares(task, n, min(self.block_rows(min_rows), max_rows), n_threads, self.even_cuts(n_threads))
 
     def even_cuts(self, count: int) -> list[int] | None:
