@@ -23,7 +23,7 @@ import fastlogreg_kernels as k
 import reference
 from each_backend import BACKENDS, using
 
-from .. import datasets
+from .. import datasets, real_data
 from ..measure import timed
 from ..peers import TOLERANCES
 from ..problems import GAP, Problem
@@ -83,7 +83,7 @@ def epoch(data, source):
 
 
 def flights(source):
-    frame, y = datasets.flights(source.step)
+    frame, y = real_data.flights(source.step)
     X = np.ascontiguousarray(pd.get_dummies(frame), np.float64)
     p = Problem(X, y, {})
     tight = fastlogreg.LogisticRegression(tol=1e-12).fit(X, y)
